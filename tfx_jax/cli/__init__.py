@@ -1,0 +1,26 @@
+"""The command line. Results go to standard output, and everything else to standard error."""
+
+import importlib
+import os
+import sys
+
+from tfx_jax.cli.flags import parse
+from tfx_jax.errors import UserError
+
+
+def main(argv: list[str] | None = None) -> None:
+    try:
+        flags = parse(sys.argv[1:] if argv is None else argv)
+        importlib.import_module(f"tfx_jax.cli.{flags.verb}").run(flags)  # Only now does JAX load.
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        print(
+            "Stopped. A training run goes on from its newest checkpoint when you repeat its command.", file=sys.stderr
+        )
+        sys.exit(130)
+    except BrokenPipeError:  # As after `| head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(141)

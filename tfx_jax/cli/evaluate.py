@@ -1,0 +1,16 @@
+"""`evaluate`."""
+
+import argparse
+
+from tfx_jax.cli.flags import decoding_options, reading_options
+from tfx_jax.cli.streams import print_json, print_metrics
+from tfx_jax.evaluation.evaluator import evaluate
+from tfx_jax.loading import load
+
+
+def run(flags: argparse.Namespace) -> None:
+    options = decoding_options(flags) | reading_options(flags)
+    metrics = evaluate(
+        load(flags.model), flags.data, prefix=flags.prefix, limit=flags.limit, bleu_words=flags.bleu_words, **options
+    )
+    (print_json if flags.json else print_metrics)(metrics)

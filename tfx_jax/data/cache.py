@@ -1,0 +1,25 @@
+"""Folders that are built once, whole or not at all, however many runs ask for them."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from filelock import FileLock
+
+from tfx_jax import runtime
+
+_VERSION = 1  # Raise it whenever the same input would be read or tokenized differently.
+
+
+def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
+    folder = runtime.cache_dir() / f"{kind}-v{_VERSION}" / key
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_suffix(".lock")):
+            if not folder.exists():
+                partial = folder.with_suffix(".partial")
+                shutil.rmtree(partial, ignore_errors=True)
+                partial.mkdir()
+                build(partial)
+                partial.rename(folder)
+    return folder

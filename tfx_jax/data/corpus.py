@@ -1,0 +1,83 @@
+"""One split of one data set: its records, and a fingerprint that changes whenever they would."""
+
+import functools
+import hashlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tfx_jax.console import say_once
+from tfx_jax.data import files, readers
+from tfx_jax.data.columns import Layout
+from tfx_jax.data.config import ReadingConfig
+from tfx_jax.data.files import Record
+from tfx_jax.errors import require
+
+_FEW_DOCUMENTS = 10  # With fewer, a whole one is too much to hold out.
+_MOST_HELD_OUT_RECORDS, _MOST_HELD_OUT_CHARACTERS = 2000, 2_000_000
+
+
+@dataclass(frozen=True)
+class Corpus:
+    spec: str
+    layout: Layout
+    reading: ReadingConfig = ReadingConfig()
+    part: Literal["all", "kept", "held out"] = "all"
+    holdout: float = 0.0
+    limit: int | None = None
+
+    def __str__(self) -> str:
+        return f"the held-out part of {self.spec}" if self.part == "held out" else self.spec
+
+    def __iter__(self) -> Iterator[Record]:
+        count = 0
+        for record in itertools.islice(self._filled() if self.part == "all" else self._split(), self.limit):
+            count += 1
+            if self.reading.prefix and self.layout in ("text", "pair", "labelled"):
+                record = record._replace(values=(self.reading.prefix + record.values[0], *record.values[1:]))
+            yield record
+        require(count, f"{self}: is empty. Give a file that holds some data.")
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Of the content and the way it is read, and not of names or times."""
+        sides = readers.locate(self.spec, self.layout)
+        content = [[(files.format_of(path), files.digest(path)) for path in paths] for paths in sides]
+        builtin = None if sides else [record.values for record in readers.read(self.spec, self.reading, self.layout)]
+        reading = (self.reading.columns, self.reading.header, self.reading.encoding, self.reading.prefix)
+        return fingerprint_of(content, builtin, reading, self.layout, self.part, self.holdout, self.limit)
+
+    def _filled(self) -> Iterator[Record]:
+        blank = filled = 0
+        for record in readers.read(self.spec, self.reading, self.layout):
+            if any(value.strip() if isinstance(value, str) else value for value in record.values):
+                filled += 1
+                yield record
+            else:
+                blank += 1
+        if blank and filled and not self.spec.startswith("builtin:"):
+            say_once(f"{self.spec}: passed over {blank} blank files or rows.")
+
+    def _split(self) -> Iterator[Record]:
+        """Records are held out by a hash of their first field, so copies of a text are never on both sides."""
+        held_out = self.part == "held out"
+        hashes = np.unique(np.fromiter(map(_hash, self._filled()), np.uint64))
+        if self.layout == "text" and len(hashes) < _FEW_DOCUMENTS:
+            for (text,), place in self._filled():
+                cut = max(int(len(text) * (1 - self.holdout)), len(text) - _MOST_HELD_OUT_CHARACTERS)
+                yield Record((text[cut:] if held_out else text[:cut],), place)
+        elif len(hashes):
+            require(len(hashes) > 1, f"{self.spec}: one example is too few to hold some out. Set data.valid.")
+            count = np.clip(round(self.holdout * len(hashes)), 1, min(_MOST_HELD_OUT_RECORDS, len(hashes) - 1))
+            yield from (record for record in self._filled() if (_hash(record) < hashes[count]) == held_out)
+
+
+def fingerprint_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+
+
+def _hash(record: Record) -> int:
+    return int.from_bytes(hashlib.blake2b(str(record.values[0]).encode(), digest_size=8).digest())

@@ -1,0 +1,133 @@
+"""Readers for files of rows: TSV, CSV and JSON Lines."""
+
+import csv
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from tfx_jax.data import columns
+from tfx_jax.data.columns import Layout
+from tfx_jax.data.config import ReadingConfig
+from tfx_jax.data.files import Record, format_of, open_text
+from tfx_jax.errors import UserError, require
+
+Row = tuple[int, list[str]]  # A line number and its cells.
+_SAMPLE_ROWS = 50
+_NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)?\s*")
+_QUOTED = re.compile(r'"((?:[^"]|"")*""(?:[^"]|"")*)"')
+
+
+def read_table(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
+    with open_text(path, cfg.encoding) as file:
+        rows = _csv_rows(file, path) if format_of(path) == "csv" else _tab_rows(file)
+        rows = (row for row in rows if any(cell.strip() for cell in row[1]))
+        sample = list(itertools.islice(rows, _SAMPLE_ROWS))
+        if not sample:
+            return
+        start = _header_row([cells for _, cells in sample], cfg)
+        number, first = sample[start or 0]
+        names = [str(i) for i in range(len(first))] if start is None else first
+        chosen = columns.choose(names, cfg.columns, layout, f"{path}:{number}")
+        for number, cells in itertools.chain(sample[0 if start is None else start + 1 :], rows):
+            # Unnamed cells after the last column are harmless only if the user picked the columns by number.
+            spare = any(cell.strip() for cell in cells[len(names) :]) and not (cfg.columns and start is None)
+            if len(cells) <= max(chosen) or spare:
+                raise UserError(
+                    f"{path}:{number}: expected {len(names)} columns, found {len(cells)}. Fill in the missing ones; "
+                    "in a CSV, quote text that holds the separator, and in a TSV, replace its tabs with spaces."
+                )
+            yield Record(tuple(cells[i].strip() for i in chosen), f"{path}:{number}")
+
+
+def read_json_lines(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
+    with open_text(path, cfg.encoding) as file:
+        names: list[str] = []
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                place, row = f"{path}:{number}", parse_json(line, path, number)
+                require(isinstance(row, dict), f'{place}: expected an object, such as {{"text": "..."}}.')
+                fields = {columns.normal(name): value for name, value in _flattened(row)}
+                names = names or [list(fields)[i] for i in columns.choose(list(fields), cfg.columns, layout, place)]
+                yield Record(tuple(_field(fields, name, layout, place) for name in names), place)
+
+
+def parse_json(text: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        advice = "Each line must hold one whole object." if line else "For one object a line, name the file .jsonl."
+        raise UserError(
+            f"{path}:{line or error.lineno}: not JSON ({error.msg}, column {error.colno}). {advice}"
+        ) from None
+
+
+def _flattened(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in row.items():
+        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+
+
+def _field(fields: dict[str, Any], name: str, layout: Layout, place: str) -> Any:
+    value = fields.get(name)
+    if value is None or isinstance(value, list) != (layout == "tagged"):
+        kind = "a list" if layout == "tagged" else "text or a number"
+        raise UserError(f"{place}: the field {name!r} must be {kind}, but is {'missing' if value is None else 'not'}.")
+    text = tuple(map(str, value)) if isinstance(value, list) else str(value)
+    try:
+        "".join(text).encode()
+    except UnicodeEncodeError:
+        raise UserError(f"{place}: {name!r} holds half of a surrogate pair, such as \\ud83d. Remove it.") from None
+    return text
+
+
+def _tab_rows(file: IO[str]) -> Iterator[Row]:
+    """Quotes are text, as published data sets expect, except round a whole cell whose inner quotes are doubled."""
+    for number, line in enumerate(file, 1):
+        cells = line.rstrip("\n").split("\t")
+        if '""' in line:
+            cells = [match[1].replace('""', '"') if (match := _QUOTED.fullmatch(cell)) else cell for cell in cells]
+        yield number, cells
+
+
+def _csv_rows(file: IO[str], path: Path) -> Iterator[Row]:
+    csv.field_size_limit(2**31 - 1)
+    head = list(itertools.islice(file, _SAMPLE_ROWS))
+
+    def agreement(separator: str) -> int:
+        widths = [len(cells) for cells in csv.reader(head, delimiter=separator, skipinitialspace=True)]
+        return max((widths.count(width) for width in widths if width > 1), default=0)
+
+    separator = max(",;\t", key=agreement)
+    reader = csv.reader(itertools.chain(head, file), delimiter=separator, skipinitialspace=True, strict=True)
+    number = 1
+    try:
+        for cells in reader:
+            yield number, cells
+            number = reader.line_num + 1
+    except csv.Error as error:
+        raise UserError(
+            f'{path}:{number}: not CSV ({error}). Close the quote, and write a " in quotes as "".'
+        ) from None
+
+
+def _header_row(rows: list[list[str]], cfg: ReadingConfig) -> int | None:
+    """The index of the row that names the columns, if there is one. Rows above it are titles."""
+    if cfg.header is False:
+        return None
+    filled = [sum(bool(cell.strip()) for cell in cells) for cells in rows]
+    start = next(i for i, count in enumerate(filled) if count > 1 or max(filled) == 1)
+    names, below = rows[start], rows[start + 1 :]
+
+    def stands_out(column: int) -> bool:
+        """A word above numbers, or a value above a few categories that is none of them."""
+        values = [cells[column] for cells in below if column < len(cells)]
+        if not values or _NUMBER.fullmatch(names[column]):
+            return False
+        categories = names[column] not in values and all(values.count(value) > 5 for value in values)
+        return categories or all(_NUMBER.fullmatch(value) for value in values)
+
+    named = any(not column.isdecimal() for column in cfg.columns)
+    usual = columns.USUAL_NAMES.intersection(map(columns.normal, names))
+    return start if cfg.header or named or usual or any(map(stands_out, range(len(names)))) else None

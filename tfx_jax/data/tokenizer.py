@@ -1,0 +1,146 @@
+"""A `tokenizers` tokenizer, with what objectives need to know about it. Its tokenizer.json says everything."""
+
+import functools
+import itertools
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import tokenizers
+from jaxtyping import Bool, Int
+
+from tfx_jax.errors import UserError
+
+Ids = Int[np.ndarray, "n"]
+
+# The names under which the published tokenizers keep each role.
+_END = ("<|endoftext|>", "</s>", "[SEP]", "<|end_of_text|>", "<eos>")
+_MASK = ("<mask>", "[MASK]")
+_PAD = ("<pad>", "[PAD]")
+_OPENING = ("<s>", "[CLS]", "<|begin_of_text|>", "<bos>")
+
+_PIECE = 16_384
+# Where a long text can be cut without changing its tokens, safest first.
+_SEAMS = (re.compile(r"(?<=[^\W_])(?= )"), re.compile(r"(?<=\S)(?=\n)"))
+
+
+class Framed(NamedTuple):
+    tokens: Ids
+    type_ids: Ids
+    starts: list[int]  # Where each text begins in `tokens`.
+
+
+class Tokenizer:
+    def __init__(self, backend: tokenizers.Tokenizer) -> None:
+        backend.no_padding()
+        backend.no_truncation()
+        self.backend = backend
+        self.vocab_size = max(backend.get_vocab().values()) + 1
+        self.specials = {t.content: i for i, t in backend.get_added_tokens_decoder().items() if t.special}
+        self.end, self.mask, self.pad, self.opening = (
+            next((self.specials[name] for name in names if name in self.specials), None)
+            for names in (_END, _MASK, _PAD, _OPENING)
+        )
+        names = itertools.takewhile(self.specials.__contains__, (f"<extra_id_{i}>" for i in itertools.count()))
+        self.sentinels = np.array([self.specials[name] for name in names], np.int32)
+
+    @classmethod
+    def from_json(cls, text: str, origin: object) -> "Tokenizer":
+        try:
+            return cls(tokenizers.Tokenizer.from_str(text))
+        except Exception as error:  # The library raises nothing narrower.
+            raise UserError(f"{origin}: not a tokenizer.json ({error}).") from None
+
+    @functools.cached_property
+    def json(self) -> str:
+        return self.backend.to_str()
+
+    @property
+    def eos(self) -> int:
+        """Ends a text, and separates texts."""
+        assert self.end is not None
+        return self.end
+
+    @functools.cached_property
+    def is_special(self) -> Bool[np.ndarray, "v"]:
+        return np.isin(np.arange(self.vocab_size), list(self.specials.values()))
+
+    @functools.cached_property
+    def ordinary_ids(self) -> Ids:
+        return np.flatnonzero(~self.is_special)
+
+    def encode(self, text: str, *, specials: bool = False) -> list[int]:
+        return self.encode_all([text], specials=specials)[0].ids
+
+    def encode_all(
+        self, texts: list[str], *, specials: bool = False, offsets: bool = False
+    ) -> list[tokenizers.Encoding]:
+        """Adds no tokens. Unless `specials` is set, the text of a special token is ordinary text."""
+        backend = self.backend if specials else self._plain
+        return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Shows masks and sentinels, but not the tokens that only frame a text."""
+        return self.show([i for i in ids if i not in (self.end, self.pad, self.opening)])
+
+    def show(self, ids: Iterable[int]) -> str:
+        return self.backend.decode([int(i) for i in ids], skip_special_tokens=False)
+
+    def frame(self, *texts: Ids | list[int]) -> Framed:
+        """One or two texts with the special tokens that the model expects: `[CLS] a [SEP] b [SEP]`, `a </s>`..."""
+        tokens: list[int] = []
+        type_ids: list[int] = []
+        starts = []
+        for text_index, token, type_id in self._templates[len(texts) - 1]:
+            if text_index is not None:
+                starts.append(len(tokens))
+            part = [token] if text_index is None else np.asarray(texts[text_index]).tolist()
+            tokens += part
+            type_ids += [type_id] * len(part)
+        return Framed(np.array(tokens, np.int32), np.array(type_ids, np.int32), starts)
+
+    def frame_size(self, num_texts: int = 1) -> int:
+        return len(self._templates[num_texts - 1]) - num_texts
+
+    @functools.cached_property
+    def prompt_opening(self) -> list[int]:
+        """What a language model such as Llama expects before any text."""
+        probe = self.backend.encode("a")
+        return [] if probe.sequence_ids[-1] is None else probe.ids[: probe.sequence_ids.index(0)]
+
+    @functools.cached_property
+    def _templates(self) -> list[list[tuple[int | None, int, int]]]:
+        """(which text or None, token, type) for one text and for two, read off the tokenizer's own output."""
+        templates = []
+        for probe in (self.backend.encode("a"), self.backend.encode("a", "a")):
+            parts = list(zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True))
+            parts = [part for i, part in enumerate(parts) if part[0] is None or i == 0 or parts[i - 1][0] != part[0]]
+            if parts[-1][0] is not None:  # A language model's tokenizer ends nothing by itself.
+                parts = [
+                    p for part in parts for p in ([part] if part[0] is None else [part, (None, self.eos, part[2])])
+                ]
+            templates.append(parts)
+        return templates
+
+    @functools.cached_property
+    def _plain(self) -> tokenizers.Tokenizer:
+        description = json.loads(self.json)
+        if description["model"].get("type") == "Unigram":  # It would find special tokens among its own pieces.
+            for piece in description["model"]["vocab"]:
+                piece[0] = f" {piece[0]} " if piece[0] in self.specials else piece[0]
+        plain = tokenizers.Tokenizer.from_str(json.dumps(description))
+        plain.encode_special_tokens = True
+        return plain
+
+
+def pieces(text: str) -> Iterator[tuple[int, str]]:
+    """A long text in parts that can be tokenized side by side, each with its offset."""
+    start = 0
+    while len(text) - start > 2 * _PIECE:
+        seams = (seam.search(text, start + _PIECE, start + 2 * _PIECE) for seam in _SEAMS)
+        end = next((match.start() for match in seams if match), start + 2 * _PIECE)
+        yield start, text[start:end]
+        start = end
+    yield start, text[start:]

@@ -1,0 +1,1 @@
+"""Metrics over a model and a data set."""

@@ -1,0 +1,1 @@
+"""The parts of the one block, and the stack that repeats it."""

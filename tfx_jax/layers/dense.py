@@ -1,0 +1,47 @@
+"""The linear layer, and how its weights start."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import flax.linen as nn
+from jax import Array
+from jaxtyping import Float
+
+from tfx_jax.config import Positive
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitConfig:
+    kind: Literal["normal", "fan_in", "xavier"] = "normal"  # Kernels' spread: `std`, fan_in ** -0.5, or Glorot's.
+    std: Positive = 0.02
+    embedding_std: Positive | None = None  # Of token, position and type tables. None follows `std`.
+    outputs: Literal["plain", "depth_scaled", "zero"] = "plain"  # Kernels that write to the residual stream.
+    small_queries: bool = False  # Starts queries head_size ** -0.5 times as large, as T5 does for its plain dot.
+
+    @property
+    def table(self) -> nn.initializers.Initializer:
+        return nn.initializers.normal(self.embedding_std or self.std)
+
+    def output_gain(self, num_layers: int) -> float:
+        """`depth_scaled` is GPT-2's rule (Radford et al. 2019, section 2.3); a block has two residual layers."""
+        return {"plain": 1.0, "depth_scaled": (2 * num_layers) ** -0.5, "zero": 0.0}[self.outputs]
+
+
+class Dense(nn.Module):
+    """x W + b in the precision of x, from float32 parameters."""
+
+    features: int
+    start: InitConfig
+    bias: bool = True
+    gain: float = 1.0  # Multiplies the initial kernel.
+
+    @nn.compact
+    def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
+        fan_in = x.shape[-1]
+        stds = {"normal": self.start.std, "fan_in": fan_in**-0.5, "xavier": (2 / (fan_in + self.features)) ** 0.5}
+        initial = nn.initializers.normal(self.gain * stds[self.start.kind])
+        # As a plain matrix product, XLA needs no transposes in either pass.
+        y = x.reshape(-1, fan_in) @ self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
+        if self.bias:
+            y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
+        return y.reshape(*x.shape[:-1], self.features)

@@ -1,0 +1,123 @@
+"""An encoder or a decoder: positions, then the block many times."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Float, Int
+
+from tfx_jax.batch import AllSum, Mask, Sequence, already_summed
+from tfx_jax.config import Count, Natural, Rate
+from tfx_jax.layers.attention import KeysValues, View
+from tfx_jax.layers.block import Block, BlockConfig, Past, Source
+from tfx_jax.layers.dense import Dense
+from tfx_jax.layers.dropout import dropout
+from tfx_jax.layers.norms import Norm
+from tfx_jax.layers.positions import SCHEMES, PositionsConfig
+
+
+@dataclass(frozen=True, kw_only=True)
+class EmbeddingConfig:
+    width: Count | None = None  # If not model.width, a projection follows, as in ALBERT and ELECTRA.
+    scale: bool = False  # Multiplies token vectors by the square root of their width.
+    types: Natural = 0  # How many segment embeddings; BERT has 2.
+    norm: bool = False  # A norm on the sum of the embeddings.
+    dropout: Rate | None = None  # None follows model.dropout.
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackConfig(BlockConfig):
+    num_layers: Count = 4
+    max_length: Count | None = None  # How many positions the model has. None follows the data's lengths.
+    share: Literal["none", "attention", "feed_forward", "all"] = "none"  # Which weights all layers share (ALBERT).
+    remat: bool = False  # Recomputes each sublayer in the backward pass, to save memory.
+    positions: PositionsConfig = PositionsConfig()
+    embedding: EmbeddingConfig = EmbeddingConfig()
+
+    @property
+    def embedding_width(self) -> int:
+        return self.embedding.width or self.width
+
+
+class Cache(NamedTuple):
+    """Everything that has been decoded so far. Slots that are not written yet count as padding."""
+
+    sequence: Sequence
+    layers: list[KeysValues]
+    slot: Int[Array, "b"]  # The first free one; the same in every row.
+
+
+class Stack(nn.Module):
+    cfg: StackConfig
+    num_layers: int
+    mask: Mask
+
+    def setup(self) -> None:
+        cfg = self.cfg
+        assert cfg.max_length is not None
+        scheme = SCHEMES[cfg.positions.kind]
+        self.positions = scheme(cfg.positions, cfg.max_length, cfg.num_heads, self.mask == "causal", cfg.init)
+        self.types = nn.Embed(cfg.embedding.types, cfg.embedding_width, embedding_init=cfg.init.table)
+        self.embedding_norm, self.final_norm = Norm(cfg.norm, cfg.bias), Norm(cfg.norm, cfg.bias)
+        self.projection = Dense(cfg.width, cfg.init, cfg.bias)
+        block = nn.remat(Block, methods=("attend", "feed")) if cfg.remat else Block
+        self.layer = [block(cfg, cfg.init.output_gain(self.num_layers)) for _ in range(self.num_layers)]
+
+    def embed(
+        self, x: Float[Array, "b t e"], sequence: Sequence, all_sum: AllSum = already_summed
+    ) -> Float[Array, "b t e"]:
+        """Token vectors -> the input of `__call__`."""
+        cfg = self.cfg.embedding
+        x = self.positions.add(x * x.shape[-1] ** 0.5 if cfg.scale else x, sequence.positions)
+        if cfg.types:
+            x += self.types(jnp.minimum(sequence.type_ids, cfg.types - 1)).astype(x.dtype)
+        if cfg.norm:
+            x = self.embedding_norm(x, sequence.real, all_sum)
+        return dropout(self, x, self.cfg.dropout_or(cfg.dropout))
+
+    def __call__(
+        self,
+        x: Float[Array, "b t e"],
+        sequence: Sequence,
+        sources: list[Source] | None = None,
+        cache: Cache | None = None,
+        all_sum: AllSum = already_summed,
+    ) -> tuple[Float[Array, "b t d"], Cache]:
+        """The last hidden states, and the cache with `sequence` appended to it."""
+        cfg, length = self.cfg, x.shape[1]
+        all_sum = jax.tree_util.Partial(all_sum)  # As a tree with no leaves, it can pass through `remat`.
+        keys, slot = sequence, jnp.int32(0)
+        if cache is not None:
+            slot = cache.slot[0]
+            keys = jax.tree.map(
+                lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, slot, axis=1), cache.sequence, sequence
+            )
+        # An example's tokens are neighbours, so offsets between slots are offsets between positions.
+        offsets = jnp.arange(keys.tokens.shape[1]) - (slot + jnp.arange(length)[:, None])
+        angles = self.positions.angles(sequence.positions, cfg.channels_per_head)
+        view = View(sequence, keys, self.mask, angles=angles, bias=self.positions.bias(offsets))
+
+        if x.shape[-1] != cfg.width:
+            x = self.projection(x)
+        layers = []
+        for i in range(self.num_layers):
+            self.sow("trace", "hidden", x)
+            past = None if cache is None else Past(cache.layers[i], slot)
+            x, keys_values = self._block(i, "attention").attend(
+                x, view.replace(window=cfg.attention.window_of(i)), past, sources[i] if sources else None, all_sum
+            )
+            x = self._block(i, "feed_forward").feed(x, sequence, all_sum)
+            layers.append(keys_values)
+        if cfg.norm.placement == "pre":
+            x = self.final_norm(x, sequence.real, all_sum)
+        self.sow("trace", "hidden", x)
+        return x, Cache(keys, layers, jnp.full(len(x), slot + length))
+
+    def read_source(self, encoded: Float[Array, "b s d"], source: Sequence) -> list[Source]:
+        return [Source(self._block(i, "attention").read_source(encoded), source) for i in range(self.num_layers)]
+
+    def _block(self, layer: int, part: str) -> Block:
+        return self.layer[0 if self.cfg.share in (part, "all") else layer]

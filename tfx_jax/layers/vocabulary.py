@@ -1,0 +1,122 @@
+"""From hidden states to a distribution over tokens, and the cross-entropy of that distribution."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import struct
+from jax import Array
+from jaxtyping import Float, Int, PRNGKeyArray
+
+from tfx_jax import runtime
+from tfx_jax.batch import AnyArray, Target
+
+# The most logits that a loss holds at once on each device.
+_CPU_LOGITS, _ACCELERATOR_LOGITS = 2**22, 2**28
+_TILE = 128  # Accelerators multiply fastest when the vocabulary is a multiple of this.
+
+
+class Vocabulary(struct.PyTreeNode):
+    """The output projection's weights."""
+
+    table: Float[Array, "v e"]
+    bias: Float[Array, "v"] | None = None
+    cap: float | None = struct.field(pytree_node=False, default=None)
+
+    def logits(self, x: Float[Array, "... e"], tile: int = 1) -> Float[Array, "... v"]:
+        """With a `tile`, columns are added up to a multiple of it, and their probability is exactly 0."""
+        size = len(self.table)
+        table = jnp.pad(self.table.astype(x.dtype), ((0, -size % tile), (0, 0)))
+        logits = jnp.einsum("ne,ve->nv", x.reshape(-1, x.shape[-1]), table).astype(jnp.float32)
+        if self.bias is not None:
+            logits += jnp.pad(self.bias, (0, -size % tile))
+        if self.cap is not None:
+            logits = self.cap * jnp.tanh(logits / self.cap)
+        if size % tile:
+            logits = jnp.where(jnp.arange(len(table)) < size, logits, -1e30)
+        return logits.reshape(*x.shape[:-1], -1)
+
+    def select(self, ids: Int[Array, "n"]) -> "Vocabulary":
+        return jax.tree.map(lambda weights: weights[ids], self)
+
+
+def cross_entropy(
+    vocabulary: Vocabulary, x: Float[Array, "b t e"], target: Target, smoothing: float = 0.0
+) -> Float[Array, ""]:
+    """The weighted sum of -log p(target), with `smoothing` of the target spread evenly (Szegedy et al. 2016).
+
+    Large batches go through in slices, and each slice's gradient is taken at once, so logits never outlive it.
+    """
+    most, tile = (_CPU_LOGITS, 1) if runtime.on_cpu() else (_ACCELERATOR_LOGITS, _TILE)
+    loss = functools.partial(_cross_entropy, smoothing=smoothing, tile=tile)
+    rows, length = target.values.shape
+    slices = min(length, -(-rows * length * len(vocabulary.table) // most))
+    if slices == 1:
+        return loss(vocabulary, x, target)
+    slices = next((n for n in range(slices, 2 * slices) if length % n == 0), slices)
+
+    def cut(a: Array) -> Array:  # Along positions, because rows may be spread over devices.
+        a = jnp.pad(a, [(0, 0), (0, -length % slices)] + [(0, 0)] * (a.ndim - 2))
+        return a.reshape(rows, slices, -1, *a.shape[2:]).swapaxes(0, 1)
+
+    return _sum_over_slices(loss, vocabulary, *jax.tree.map(cut, (x, target)))
+
+
+def sampled_cross_entropy(
+    vocabulary: Vocabulary, x: Float[Array, "b t e"], target: Target, key: PRNGKeyArray, samples: int
+) -> Float[Array, ""]:
+    """Sampled softmax (Jean et al. 2015): the target competes with `samples` distinct tokens drawn uniformly.
+
+    Each stands for its share of the other tokens, so drawing them all gives the full loss.
+    """
+    size = len(vocabulary.table)
+    drawn = jax.random.choice(key, size, (min(samples, size),), replace=False)
+    labels = jnp.asarray(target.values)
+    score_own = jax.vmap(jax.vmap(lambda vector, label: vocabulary.select(label[None]).logits(vector)))
+    own = score_own(x, labels)
+    rival = drawn != labels[..., None]
+    stands_for = (size - 1) / jnp.maximum(rival.sum(-1, keepdims=True), 1)
+    rivals = jnp.where(rival, vocabulary.select(drawn).logits(x) + jnp.log(stands_for), -1e30)
+    return jnp.sum(target.weights * (jax.nn.logsumexp(jnp.concatenate([own, rivals], -1), -1) - own[..., 0]))
+
+
+def log_probability(logits: Float[Array, "... v"], ids: Int[AnyArray, "..."]) -> Float[Array, "..."]:
+    # A masked sum fuses with the softmax in both passes, where a gather would leave a scatter behind.
+    chosen = jnp.where(jnp.arange(logits.shape[-1]) == ids[..., None], logits, 0).sum(-1)
+    return chosen - jax.nn.logsumexp(logits, -1)
+
+
+def _cross_entropy(
+    vocabulary: Vocabulary, x: Float[Array, "b t e"], target: Target, smoothing: float, tile: int
+) -> Float[Array, ""]:
+    logits = vocabulary.logits(x, tile)
+    loss = -log_probability(logits, target.values)
+    if smoothing:
+        uniform = jax.nn.logsumexp(logits, -1) - logits[..., : len(vocabulary.table)].mean(-1)
+        loss = (1 - smoothing) * loss + smoothing * uniform
+    return jnp.sum(target.weights * loss)
+
+
+@functools.partial(jax.custom_vjp, nondiff_argnums=0)
+def _sum_over_slices(loss: Callable[..., Array], vocabulary: Vocabulary, x: Array, target: Target) -> Array:
+    return jax.lax.map(lambda piece: loss(vocabulary, *piece), (x, target)).sum()
+
+
+def _sum_and_gradients(
+    loss: Callable[..., Array], vocabulary: Vocabulary, x: Array, target: Target
+) -> tuple[Array, tuple[Vocabulary, Array]]:
+    def add_slice(so_far: Vocabulary, piece: tuple[Array, Target]) -> tuple[Vocabulary, tuple[Array, Array]]:
+        value, (of_vocabulary, of_x) = jax.value_and_grad(loss, (0, 1))(vocabulary, *piece)
+        return jax.tree.map(jnp.add, so_far, of_vocabulary), (value, of_x)
+
+    of_vocabulary, (values, of_x) = jax.lax.scan(add_slice, jax.tree.map(jnp.zeros_like, vocabulary), (x, target))
+    return values.sum(), (of_vocabulary, of_x)
+
+
+def _scale_gradients(_: Callable[..., Array], gradients: tuple[Vocabulary, Array], scale: Array) -> tuple[Any, ...]:
+    return *jax.tree.map(lambda gradient: (scale * gradient).astype(gradient.dtype), gradients), None
+
+
+_sum_over_slices.defvjp(_sum_and_gradients, _scale_gradients)

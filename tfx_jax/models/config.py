@@ -1,0 +1,90 @@
+"""Every switch of a model, and the combinations that cannot work."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from tfx_jax.batch import Mask
+from tfx_jax.config import Count, Natural, Positive
+from tfx_jax.errors import require
+from tfx_jax.layers.stack import StackConfig
+
+Architecture = Literal["decoder", "prefix_lm", "encoder", "encoder_decoder"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeadConfig:
+    tied: bool = True  # The vocabulary projection is the token table.
+    bias: bool = False  # On the vocabulary projection.
+    transform: bool = False  # BERT's dense layer, activation and norm before the projection.
+    rescale: bool = False  # T5's width ** -0.5 before the projection.
+    logit_cap: Positive | None = None  # Squashes logits with cap * tanh(logit / cap).
+    pooler: Literal["none", "tanh", "relu", "gelu"] = "none"  # A dense layer before a classifier of whole texts.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelConfig(StackConfig):
+    architecture: Architecture = "decoder"  # `prefix_lm` is a decoder that reads its prefix in both directions.
+    encoder_layers: Count | None = None  # Of an encoder-decoder. None follows num_layers.
+    vocab_size: Count | None = None  # None follows the tokenizer.
+    start_token: Natural | None = None  # The id that opens a target. None is the tokenizer's end-of-text.
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"  # Of the computation; `auto` is bfloat16 on accelerators.
+    head: HeadConfig = HeadConfig()
+
+    def __post_init__(self) -> None:
+        require(
+            self.head_size or self.width % self.num_heads == 0,
+            f"model.width ({self.width}) is not divisible by model.num_heads ({self.num_heads}). "
+            "Change one of them, or set model.head_size.",
+        )
+        require(
+            self.num_heads % (self.attention.kv_heads or 1) == 0,
+            f"model.num_heads ({self.num_heads}) is not divisible by model.attention.kv_heads "
+            f"({self.attention.kv_heads}). Change one of them.",
+        )
+        require(
+            self.positions.kind != "rotary" or self.channels_per_head % 2 == 0,
+            f"Rotary positions turn channels in pairs, but a head has {self.channels_per_head}. "
+            "Set an even model.head_size.",
+        )
+        require(
+            self.positions.kind != "relative" or 4 <= self.positions.buckets < 2 * self.positions.max_distance,
+            "model.positions.buckets must be at least 4, and below twice model.positions.max_distance.",
+        )
+        require(
+            self.norm.kind != "batch" or self.architecture == "encoder",
+            "model.norm.kind=batch would leak the future into a causal model, through statistics that span all "
+            "positions. Use layer or rms.",
+        )
+        require(
+            self.norm.kind != "batch" or self.share == "none",
+            "Layers cannot share batch norm's running statistics. Set model.share=none, or use another norm.",
+        )
+
+    @property
+    def mask(self) -> Mask:
+        """Of the stack that gives the output."""
+        masks: dict[str, Mask] = {"encoder": "full", "prefix_lm": "prefix"}
+        return masks.get(self.architecture, "causal")
+
+    @property
+    def has_source(self) -> bool:
+        return self.architecture == "encoder_decoder"
+
+
+def training_flops(cfg: ModelConfig, length: int, source_length: int = 0, predictions: int = 0) -> float:
+    """Of the matrix products for one row, forward and backward, as Chowdhery et al. 2022 count them (appendix B)."""
+    inner = cfg.num_heads * cfg.channels_per_head
+    kv_inner = (cfg.attention.kv_heads or cfg.num_heads) * cfg.channels_per_head
+
+    def attention(queries: int, keys: int) -> int:
+        return 2 * (queries * cfg.width * inner + keys * cfg.width * kv_inner + queries * keys * inner)
+
+    def block(tokens: int) -> int:
+        matrices = 3 if cfg.feed_forward.gated else 2
+        return attention(tokens, tokens) + tokens * matrices * cfg.width * cfg.feed_forward.hidden_size(cfg.width)
+
+    products = cfg.num_layers * block(length) + predictions * cfg.embedding_width * (cfg.vocab_size or 0)
+    if cfg.has_source:
+        products += (cfg.encoder_layers or cfg.num_layers) * block(source_length)
+        products += cfg.num_layers * attention(length, source_length)
+    return 6.0 * products

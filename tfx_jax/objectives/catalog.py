@@ -1,0 +1,94 @@
+"""The objectives by name, their settings, and what each learns from its training data before it starts."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tfx_jax.data.files import Record
+from tfx_jax.errors import require
+from tfx_jax.objectives.answer import AnswerConfig, ExtractAnswer
+from tfx_jax.objectives.base import LossConfig, Objective, Setting
+from tfx_jax.objectives.causal import Causal
+from tfx_jax.objectives.classify import Classify, Regress
+from tfx_jax.objectives.denoising import Denoising, DenoisingConfig
+from tfx_jax.objectives.masked import Masked, MaskedConfig
+from tfx_jax.objectives.prefix_lm import PrefixLM
+from tfx_jax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
+from tfx_jax.objectives.seq2seq import Seq2Seq
+from tfx_jax.objectives.span import SpanConfig, SpanCorruption
+from tfx_jax.objectives.tag import Tag
+from tfx_jax.objectives.task import label_names
+
+Name = Literal[
+    "causal",
+    "seq2seq",
+    "prefix_lm",
+    "span",
+    "denoising",
+    "masked",
+    "replaced_token",
+    "classify",
+    "regress",
+    "tag",
+    "qa",
+]
+# Each objective's class, and the fields of `ObjectiveConfig` that it is given.
+OBJECTIVES: dict[str, tuple[Any, tuple[str, ...]]] = {
+    "causal": (Causal, ()),
+    "seq2seq": (Seq2Seq, ()),
+    "prefix_lm": (PrefixLM, ()),
+    "span": (SpanCorruption, ("span",)),
+    "denoising": (Denoising, ("denoising",)),
+    "masked": (Masked, ("masked",)),
+    "replaced_token": (ReplacedToken, ("masked", "replaced_token")),
+    "classify": (Classify, ("labels",)),
+    "regress": (Regress, ()),
+    "tag": (Tag, ("labels",)),
+    "qa": (ExtractAnswer, ("qa",)),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObjectiveConfig(LossConfig):
+    name: Name = "causal"
+    labels: tuple[str, ...] = ()  # Of `classify` and `tag`. Empty takes them from the training data.
+    span: SpanConfig = SpanConfig()
+    denoising: DenoisingConfig = DenoisingConfig()
+    masked: MaskedConfig = MaskedConfig()
+    replaced_token: ReplacedTokenConfig = ReplacedTokenConfig()
+    qa: AnswerConfig = AnswerConfig()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.name != "replaced_token" or self.masked.pairs == "none",
+            "The replaced_token objective has no head for sentence pairs. Set objective.masked.pairs=none.",
+        )
+
+    @property
+    def kind(self) -> type[Objective]:
+        return OBJECTIVES[self.name][0]
+
+    def build(self, setting: Setting) -> Objective:
+        kind, fields = OBJECTIVES[self.name]
+        return kind(setting, *(getattr(self, field) for field in fields))
+
+    def check_architecture(self, architecture: str) -> None:
+        require(
+            architecture in self.kind.architectures,
+            f"The {self.name} objective cannot train model.architecture={architecture}: {self.kind.requirement}. "
+            f"It works with: {', '.join(self.kind.architectures)}.",
+        )
+
+    def fitted_to(self, records: Iterable[Record]) -> "ObjectiveConfig":
+        """With what was left to the training data filled in."""
+        if self.name == "classify" and not self.labels:
+            return dataclasses.replace(self, labels=label_names((values[-1], place) for values, place in records))
+        if self.name == "tag" and not self.labels:
+            tags = ((tag, place) for values, place in records for tag in values[-1])
+            return dataclasses.replace(self, labels=label_names(tags))
+        if self.name == "qa" and self.qa.abstain is None:
+            abstain = any(not record.values[-1] for record in records)
+            return dataclasses.replace(self, qa=dataclasses.replace(self.qa, abstain=abstain))
+        return self

@@ -1,0 +1,118 @@
+"""The root config, and the files in `configs/` that fill it in."""
+
+import re
+import runpy
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ml_collections import ConfigDict
+
+from tfx_jax import config
+from tfx_jax.config import Seed
+from tfx_jax.data.config import DataConfig
+from tfx_jax.decoding.config import DecodingConfig
+from tfx_jax.errors import UserError, require
+from tfx_jax.evaluation.evaluator import metric_names
+from tfx_jax.models.config import ModelConfig
+from tfx_jax.models.presets import PRESETS
+from tfx_jax.objectives.catalog import ObjectiveConfig
+from tfx_jax.training.loop import TrainConfig
+from tfx_jax.training.optimizers import OptimizerConfig
+from tfx_jax.training.parallel import ParallelConfig
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    seed: Seed = 0  # The one source of randomness.
+    init: str | None = None  # A model to start from. Its architecture and tokenizer replace this config's.
+    sample_prompt: str | None = None  # For the sample shown after training. None takes one from the data.
+    model: ModelConfig = ModelConfig()
+    objective: ObjectiveConfig = ObjectiveConfig()
+    data: DataConfig = DataConfig()
+    train: TrainConfig = TrainConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    parallel: ParallelConfig = ParallelConfig()
+    decoding: DecodingConfig = DecodingConfig()
+
+    def __post_init__(self) -> None:
+        if not self.init:
+            self.objective.check_architecture(self.model.architecture)
+        names = metric_names(self.objective.kind)
+        require(
+            self.train.best_metric in (None, *names),
+            f"train.best_metric is {self.train.best_metric!r}. The {self.objective.name} objective has: "
+            f"{', '.join(names)}.",
+        )
+        require(
+            self.model.norm.kind != "batch" or self.train.accumulation == 1,
+            "Batch norm takes statistics over the whole batch, so it cannot go with train.accumulation. Set that to 1.",
+        )
+
+
+def new_config(preset: str | None = None, *overrides: Mapping[str, Any]) -> ConfigDict:
+    """The defaults, with a published model's switches and then some dotted keys set."""
+    result = config.to_config_dict(RunConfig())
+    for values in (variant(PRESETS, preset, "preset") if preset else {}, *overrides):
+        config.override(result, values)
+    return result
+
+
+def size(layers: int, width: int, heads: int, feed_forward: int | None = None) -> dict[str, Any]:
+    """A row of a paper's table of sizes, as dotted keys."""
+    keys = ("model.num_layers", "model.width", "model.num_heads", "model.feed_forward.width")
+    return dict(zip(keys, (layers, width, heads, feed_forward), strict=True))
+
+
+def tiny(tokenizer: str) -> dict[str, Any]:
+    """Dotted keys that make any pre-training config run offline in seconds."""
+    return size(2, 64, 2) | {
+        "data.train": "builtin:python-docs",
+        "data.tokenizer": tokenizer,
+        "data.length": 64,
+        "data.source_length": None,
+        "model.max_length": None,
+        "train.steps": 200,
+        "train.batch_size": 16,
+        "train.accumulation": 1,
+        "optimizer.learning_rate": 3e-3,
+        "optimizer.warmup_steps": 20,
+    }
+
+
+def variant(choices: Mapping[str, T], name: str, what: str = "variant") -> T:
+    """`choices[name]`, or a message that lists them."""
+    require(name in choices, f"There is no {what} {name!r}. Choose from: {', '.join(choices)}.")
+    return choices[name]
+
+
+def load_config(spec: str | Path) -> ConfigDict:
+    """From `FILE[:VARIANT]`, where FILE is a path or the name of a bundled config."""
+    name, chosen = split_variant(str(spec))
+    # A wheel has the configs inside the package; a checkout has them beside it.
+    folder = next(path / "configs" for path in Path(__file__).parents[:2] if (path / "configs").is_dir())
+    bundled = {path.stem: path for path in sorted(folder.glob("*.py"))}
+    path = Path(name) if Path(name).is_file() else bundled.get(name.removeprefix("configs/").removesuffix(".py"))
+    if path is None:
+        raise UserError(f"{name}: no such config. Give a file, or one of: {', '.join(bundled)}.")
+    try:
+        result = runpy.run_path(str(path))["get_config"](*[chosen] * bool(chosen))
+    except Exception as error:  # The file is the user's input.
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        if not lines and isinstance(error, KeyError | TypeError):
+            cause = f"has no variants, so leave out :{chosen}" if isinstance(error, TypeError) and chosen else None
+            raise UserError(
+                f"{path}: {cause or 'must define get_config(variant), which returns the config'}."
+            ) from None
+        raise UserError(f"{path}:{lines[-1] if lines else getattr(error, 'lineno', 1)}: {error}") from error
+    require(isinstance(result, ConfigDict), f"{path}: get_config must return a config, such as tfx_jax.new_config().")
+    return config.override(new_config(), config.flatten(result))
+
+
+def split_variant(spec: str) -> tuple[str, str]:
+    match = re.fullmatch(r"(.+):([\w.-]+)", spec)
+    return (match[1], match[2]) if match else (spec, "")

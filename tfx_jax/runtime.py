@@ -1,0 +1,112 @@
+"""The machine: devices, precision, compiler settings and caches. Nothing here runs on import."""
+
+import ctypes
+import functools
+import os
+import platform
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import platformdirs
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from tfx_jax.errors import require
+
+# Dense bfloat16 FLOP/s of one device as JAX counts them, from the makers' data sheets.
+_PEAK_FLOPS = {
+    "NVIDIA H200": 989e12,
+    "NVIDIA H100 80GB HBM3": 989e12,
+    "NVIDIA A100-SXM4-40GB": 312e12,
+    "NVIDIA A100-SXM4-80GB": 312e12,
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v6 lite": 918e12,
+}
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
+
+
+def cache_dir() -> Path:
+    """Holds tokenized data and compiled programs. Deleting it loses only time."""
+    return Path(os.environ.get("TFX_JAX_CACHE") or platformdirs.user_cache_dir("tfx_jax"))
+
+
+@functools.cache
+def start() -> None:
+    """Readies JAX, once, leaving alone whatever the user has set."""
+    if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
+        jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    if not on_cpu():
+        return
+    chose_cpu = jax.config.jax_platforms or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # type: ignore[attr-defined]
+    require(
+        chose_cpu or not _has_nvidia_gpu(),
+        'This machine has an NVIDIA GPU that JAX cannot see. Run: pip install -U "jax[cuda13]" '
+        "(or jax[cuda12] for drivers before 580). To use the CPU all the same, set JAX_PLATFORMS=cpu.",
+    )
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each step's scratch memory to the system, to be faulted in again by the next."""
+    if on_cpu() and platform.libc_ver()[0] == "glibc":
+        for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def default_dtype() -> str:
+    """bfloat16 wherever the hardware multiplies in it."""
+    return "bfloat16" if jax.default_backend() == "tpu" or has_cudnn_attention() else "float32"
+
+
+def has_cudnn_attention() -> bool:
+    device = jax.local_devices()[0]
+    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
+
+
+def compiler_options() -> dict[str, Any]:
+    """XLA uses half of an AVX-512 register unless told otherwise."""
+    wide = on_cpu() and "xla_cpu_prefer_vector_width" not in os.environ.get("XLA_FLAGS", "")
+    return {"xla_cpu_prefer_vector_width": 512} if wide else {}
+
+
+@functools.lru_cache(64)
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with our settings, for outermost functions. Asking again gives the same compiled function."""
+    keep_freed_memory()
+    return jax.jit(function, compiler_options=compiler_options(), **options)
+
+
+def replicate(tree: Any) -> Any:
+    """A copy of each array on every device."""
+    return jax.device_put(tree, sharding())
+
+
+def split_rows(tree: Any) -> Any:
+    """Each array with its first axis spread over the devices."""
+    return tree if jax.device_count() == 1 else jax.device_put(tree, sharding("data"))
+
+
+@functools.cache
+def sharding(*axes: str) -> NamedSharding:
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
+    return NamedSharding(mesh, PartitionSpec(*axes))
+
+
+def peak_flops() -> float | None:
+    """Of all devices together, or None where it is not known."""
+    peak = _PEAK_FLOPS.get(jax.devices()[0].device_kind)
+    return peak and peak * jax.device_count()
+
+
+def _has_nvidia_gpu() -> bool:
+    tool = shutil.which("nvidia-smi")
+    return tool is not None and subprocess.run([tool, "-L"], capture_output=True).stdout.startswith(b"GPU")
