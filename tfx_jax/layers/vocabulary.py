@@ -99,7 +99,7 @@ def _cross_entropy(
     return jnp.sum(target.weights * loss)
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=0)
+@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _sum_over_slices(loss: Callable[..., Array], vocabulary: Vocabulary, x: Array, target: Target) -> Array:
     return jax.lax.map(lambda piece: loss(vocabulary, *piece), (x, target)).sum()
 
