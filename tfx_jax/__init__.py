@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from tfx_jax.config import override
     from tfx_jax.errors import UserError
     from tfx_jax.evaluation.evaluator import evaluate
-    from tfx_jax.loading import load
+    from tfx_jax.loading import export, load
     from tfx_jax.pipeline.model import Model
     from tfx_jax.run import train
     from tfx_jax.run_config import load_config, new_config, size, tiny, variant
 
 __all__ = [
-    "Model", "Sequence", "UserError", "evaluate", "load", "load_config", "new_config", "override", "size",
+    "Model", "Sequence", "UserError", "evaluate", "export", "load", "load_config", "new_config", "override", "size",
     "tiny", "train", "variant"
 ]  # fmt: skip
 
@@ -24,6 +24,7 @@ _MODULES = {
     "Sequence": "batch",
     "UserError": "errors",
     "evaluate": "evaluation.evaluator",
+    "export": "loading",
     "load": "loading",
     "load_config": "run_config",
     "new_config": "run_config",

@@ -1,4 +1,4 @@
-"""Opening a stored model, to use it or to start a run from it."""
+"""Stored models: opening one, starting a run from one, and exporting one."""
 
 import dataclasses
 import os
@@ -7,13 +7,19 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tfx_jax import config, runtime
 from tfx_jax.console import say
 from tfx_jax.data.tokenizer import Tokenizer
-from tfx_jax.errors import UserError, require
+from tfx_jax.errors import require
+from tfx_jax.hf import exporting
+from tfx_jax.hf.importing import Checkpoint
 from tfx_jax.objectives.base import Objective, Setting, Variables
+from tfx_jax.objectives.catalog import OBJECTIVES
+from tfx_jax.objectives.causal import NextToken
+from tfx_jax.objectives.task import Task
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run_config import RunConfig
 from tfx_jax.training.checkpoints import read_variables
@@ -30,7 +36,7 @@ class Stored(NamedTuple):
 
 
 def load(model: str | os.PathLike[str]) -> Model:
-    """A run's workdir, or `DIR@STEP` for one of its checkpoints."""
+    """A run's workdir, `DIR@STEP` for one of its checkpoints, a Hugging Face folder, or `hf:ID[@REVISION]`."""
     stored = open_stored(os.fspath(model))
     runtime.start()
     return as_model(stored.config, make_objective(stored.config, stored.tokenizer), stored.read_variables())
@@ -39,10 +45,30 @@ def load(model: str | os.PathLike[str]) -> Model:
 def open_stored(model: str) -> Stored:
     match = None if Path(model).exists() else re.fullmatch(r"(.+)@(\d+)", model)
     workdir, step = (Workdir(match[1]), int(match[2])) if match else (Workdir(model), None)
-    record = workdir.read()
-    if record is None:
-        raise UserError(f"{model}: is not a run's workdir. Give the folder that holds config.json and checkpoints.")
-    return Stored(record.config, workdir.tokenizer(), lambda: read_variables(workdir.checkpoints, step))
+    if record := workdir.read():
+        return Stored(record.config, workdir.tokenizer(), lambda: read_variables(workdir.checkpoints, step))
+    require(
+        model.startswith("hf:") or Path(model, "config.json").is_file(),
+        f"{model}: is not a model. Give a run's workdir, a Hugging Face folder, or hf:ID for a model on the hub.",
+    )
+    checkpoint = Checkpoint(model)
+    cfg, tokenizer = config.replace(RunConfig(), checkpoint.values), checkpoint.tokenizer
+
+    def read() -> Variables:
+        shapes = jax.eval_shape(make_objective(cfg, tokenizer).init, jax.random.key(0))
+        return checkpoint.read_variables(cfg.model, shapes["params"])
+
+    return Stored(cfg, tokenizer, read)
+
+
+def export(model: Model, out: str | os.PathLike[str]) -> None:
+    """Writes a folder that `transformers` loads. A model that it has no equivalent of is refused."""
+    objective, cfg = model.objective, model.objective.setting.model
+    head = next(name for name, (kind, _) in OBJECTIVES.items() if type(objective) is kind)
+    if isinstance(objective, NextToken):
+        head = "seq2seq" if cfg.has_source else "causal"
+    labels = objective.labels if isinstance(objective, Task) else ()
+    exporting.write(exporting.Export(cfg, head, labels, model.variables, model.tokenizer, model.decoding), Path(out))
 
 
 def as_model(cfg: RunConfig, objective: Objective, variables: Variables) -> Model:
@@ -61,8 +87,8 @@ def inherit(cfg: RunConfig, start: RunConfig) -> RunConfig:
     """`cfg` with the architecture of the model that it starts from, and rows no longer than its learned positions."""
     cfg.objective.check_architecture(start.model.architecture)
     values = {key: value for key, value in config.flatten(start).items() if is_inherited(key)}
-    if start.model.positions.kind != "learned":
-        values["model.max_length"] = None
+    if start.model.positions.kind != "learned":  # Then there is no table that longer rows would outgrow.
+        values["model.max_length"] = max(start.model.max_length or 0, cfg.data.length, cfg.data.source_length or 0)
     else:
         for key, length in {"data.length": cfg.data.length, "data.source_length": cfg.data.source_length}.items():
             if (length or 0) > (start.model.max_length or 0):
@@ -78,18 +104,23 @@ def is_inherited(key: str) -> bool:
     return key in ("data.tokenizer", "data.lowercase") or (key.startswith("model.") and not _RUN_KEYS.fullmatch(key))
 
 
-def transplant(fresh: Variables, cfg: RunConfig, start: Stored) -> Variables:
-    """Fresh variables with the stored ones in their places. A classifier is kept only for the very same labels."""
-    stored, merged = flatten_dict(start.read_variables(), sep="/"), flatten_dict(fresh, sep="/")
+def reusable(cfg: RunConfig, shapes: Variables) -> dict[str, Any]:
+    """By name, the variables of `init` that a network has a place for. A classifier fits only the very same labels."""
+    start, wanted = open_stored(cfg.init or ""), flatten_dict(shapes, sep="/")
+    stored = {re.sub("^unused/", "params/", k): v for k, v in flatten_dict(start.read_variables(), sep="/").items()}
     before, now = start.config.objective, cfg.objective
     same_task = (before.name, before.labels) == (now.name, now.labels)
-    new = set()
-    for name, array in merged.items():
-        old: Any = stored.get(name)
-        if old is None or (name.startswith("params/classifier/") and not same_task):
-            require("/backbone/" not in name, f"{cfg.init}: has no weights for {name}, which this task needs.")
-            new.add(name.split("/")[1])
-        else:  # Tokens that this run added to the vocabulary keep their fresh rows.
-            merged[name] = old if old.shape == array.shape else array.at[: len(old)].set(old)
-    say(f"Starting from {cfg.init}" + (f", with a new {' and '.join(sorted(new))}." if new else "."))
-    return unflatten_dict(merged, sep="/")
+    kept = {k: v for k, v in stored.items() if k in wanted and (same_task or not k.startswith("params/classifier/"))}
+    new, left = ({name.split("/")[1] for name in side if name not in kept} for side in (wanted, stored))
+    require("backbone" not in new, f"{cfg.init}: lacks part of the backbone that this task needs.")
+    notes = {"New": new, "Left behind": left - {"backbone"}}
+    say(f"Starting from {cfg.init}." + "".join(f" {k}: {', '.join(sorted(v))}." for k, v in notes.items() if v))
+    return kept
+
+
+def transplant(fresh: Variables, stored: dict[str, Any]) -> Variables:
+    """Tokens that a run adds to the vocabulary keep their fresh rows."""
+    variables = flatten_dict(fresh, sep="/")
+    for name, old in stored.items():
+        variables[name] = old if old.shape == variables[name].shape else variables[name].at[: len(old)].set(old)
+    return unflatten_dict(variables, sep="/")

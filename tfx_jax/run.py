@@ -14,14 +14,13 @@ from ml_collections import ConfigDict
 from tfx_jax import config as configs
 from tfx_jax import runtime
 from tfx_jax.console import say
-from tfx_jax.data.examples import collate
 from tfx_jax.data.plan import Plan
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.data.tokenizer_training import Needs, equipped, make_tokenizer
 from tfx_jax.errors import require
 from tfx_jax.evaluation.text_metrics import GENERATION_METRICS
-from tfx_jax.loading import as_model, inherit, make_objective, open_stored, transplant
-from tfx_jax.objectives.base import Objective
+from tfx_jax.loading import as_model, inherit, make_objective, open_stored, reusable, transplant
+from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.catalog import OBJECTIVES
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run_config import RunConfig
@@ -32,6 +31,7 @@ from tfx_jax.training.loop import Loop
 from tfx_jax.training.optimizers import make_optimizer
 from tfx_jax.training.parallel import parallelize
 from tfx_jax.training.step import State, make_step
+from tfx_jax.training.trainable import merged, split_trainable
 from tfx_jax.workdir import Record, Workdir, may_differ
 
 
@@ -116,24 +116,24 @@ def _run(record: Record, objective: Objective, plan: Plan, scorers: dict[str, Va
     optimizer = make_optimizer(cfg.optimizer, record.steps)
     init_key, step_key = jax.random.split(jax.random.key(cfg.seed))
 
-    def initial(key: jax.Array) -> State:
-        return State.create(objective.init(key, collate([[]], plan.shape)), optimizer)
+    def initial(key: jax.Array, stored: Variables) -> State:
+        """The compiler drops the random numbers of whatever `stored` replaces."""
+        return State.create(split_trainable(transplant(objective.init(key), stored), cfg.train, key), optimizer)
 
-    create = runtime.jit(initial, out_shardings=runtime.sharding())
-    shapes = create.eval_shape(init_key)
-    parameters = sum(leaf.size for leaf in jax.tree.leaves(shapes.variables["params"]))
+    create = runtime.jit(initial, out_shardings=runtime.sharding(), donate_argnums=1)
+    shapes = create.eval_shape(init_key, {})
+    parameters = _size(jax.eval_shape(merged, shapes.variables)["params"])
     _announce(record, plan, parameters, folder)
+    if "frozen" in shapes.variables:
+        say(f"Only {_size(shapes.variables['params']):,} parameters are trained.")
 
     with contextlib.closing(Checkpoints(folder.checkpoints, cfg.train.keep_every)) as checkpoints:
         if restored := checkpoints.restore(shapes):
             state, progress = restored
             say(f"Resuming from step {progress.step}." if progress.step < record.steps else "This run has finished.")
         else:
-            state, progress = create(init_key), Progress()
-            if cfg.init:
-                state = state.replace(
-                    variables=runtime.replicate(transplant(state.variables, cfg, open_stored(cfg.init)))
-                )
+            stored = reusable(cfg, jax.eval_shape(merged, shapes.variables)) if cfg.init else {}
+            state, progress = create(init_key, stored), Progress()
         slow = cfg.train.best_metric in GENERATION_METRICS
         with Logs(folder.path, progress.step, record.steps, cfg.train.batch_size * objective.flops_per_row()) as logs:
             state, progress, valid = Loop(
@@ -147,7 +147,7 @@ def _run(record: Record, objective: Objective, plan: Plan, scorers: dict[str, Va
             ).run(state, progress)
 
     is_last = progress.chosen in ([], [progress.step])
-    model = as_model(cfg, objective, state.variables if is_last else read_variables(folder.checkpoints))
+    model = as_model(cfg, objective, merged(state.variables) if is_last else read_variables(folder.checkpoints))
     if valid is not None or not (folder.path / "summary.json").exists():
         known = {"valid": valid} if is_last and (slow or cfg.objective.name != "seq2seq") else {}
         summary = {
@@ -164,6 +164,10 @@ def _run(record: Record, objective: Objective, plan: Plan, scorers: dict[str, Va
             "summary.json", summary | {split: known.get(split) or scorers[split](model) for split in scorers}
         )
     return model
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def _announce(record: Record, plan: Plan, parameters: int, folder: Workdir) -> None:

@@ -42,6 +42,7 @@ class RunConfig:
     def __post_init__(self) -> None:
         if not self.init:
             self.objective.check_architecture(self.model.architecture)
+        require(self.init or not self.train.lora_rank, "train.lora_rank adapts a trained model. Give one as init.")
         names = metric_names(self.objective.kind)
         require(
             self.train.best_metric in (None, *names),

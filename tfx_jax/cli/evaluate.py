@@ -9,8 +9,8 @@ from tfx_jax.loading import load
 
 
 def run(flags: argparse.Namespace) -> None:
-    options = decoding_options(flags) | reading_options(flags)
-    metrics = evaluate(
-        load(flags.model), flags.data, prefix=flags.prefix, limit=flags.limit, bleu_words=flags.bleu_words, **options
-    )
+    options = {
+        name: getattr(flags, name) for name in ("prefix", "limit", "bleu_words", "stride", "task", "shots", "choices")
+    }
+    metrics = evaluate(load(flags.model), flags.data, **options, **decoding_options(flags), **reading_options(flags))
     (print_json if flags.json else print_metrics)(metrics)

@@ -14,6 +14,7 @@ _VERBS = {
     "generate": "continue prompts, or translate them",
     "predict": "fill masks, classify, tag, answer questions, or embed",
     "evaluate": "score a model on a data set",
+    "export": "write a folder that `transformers` loads",
 }
 _DECODING = field_notes(DecodingConfig)
 
@@ -35,13 +36,16 @@ def parse(argv: list[str]) -> argparse.Namespace:
     }
     for verb, flags in verbs.items():
         if verb != "train":
-            flags.add_argument("--model", required=True, metavar="M", help="a run's workdir, or DIR@STEP")
+            flags.add_argument(
+                "--model", required=True, metavar="M", help="a workdir, DIR@STEP, a Hugging Face folder, or hf:ID"
+            )
         flags.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
 
     train, generate, predict, evaluate = (verbs[verb] for verb in ("train", "generate", "predict", "evaluate"))
     train.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="a file, or a bundled config's name")
     train.add_argument("--workdir", metavar="DIR", help="by default under runs/, named after the config and overrides")
     train.epilog = "--config.KEY=VALUE sets any key of the config, as in --config.data.train=book.txt."
+    verbs["export"].add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     prompts, texts = (flags.add_mutually_exclusive_group(required=True) for flags in (generate, predict))
     prompts.add_argument("--prompt", action="append", metavar="TEXT", help="may be repeated")
     texts.add_argument("--text", action="append", help="may be repeated; for question answering, the question")
@@ -52,6 +56,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
     evaluate.add_argument("--data", required=True, metavar="SPEC", help="a file, folder, glob or source,target")
     evaluate.add_argument("--prefix", metavar="TEXT", help="put before each source")
     evaluate.add_argument("--limit", type=int, metavar="N", help="read only the first N examples")
+    evaluate.add_argument("--stride", type=int, metavar="N", help="tokens between a language model's windows")
+    evaluate.add_argument("--task", choices=["last_word", "choice", "generate"], help="for a language model")
+    evaluate.add_argument(
+        "--shots", type=int, default=0, metavar="K", help="solved examples to put before each question"
+    )
+    evaluate.add_argument("--choices", default="", metavar="A,B", help="the same answers for every row, in label order")
     words = ["13a", "zh", "intl", "char", "split"]
     evaluate.add_argument("--bleu_words", choices=words, help="how BLEU cuts words; `split` is for tokenised text")
     for flags in (generate, predict, evaluate):

@@ -1,5 +1,6 @@
 """Which columns of a table, or fields of a JSON object, hold what a task needs."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from tfx_jax.errors import UserError, require
@@ -8,7 +9,8 @@ from tfx_jax.errors import UserError, require
 #   text      (document,)                     pair    (source, target)
 #   labelled  (text[, second text], label)    tagged  (words, tags)
 #   question  (passage, question, answers)    input   (text[, second text]), with no label
-Layout = Literal["text", "pair", "labelled", "tagged", "question", "input"]
+#   choice    (text, choices as a list or one by one, label)
+Layout = Literal["text", "pair", "labelled", "tagged", "question", "input", "choice"]
 
 _FIRST = ("text", "source", "src", "sentence", "sentence1", "text_a", "premise", "question", "question1", "#1 string",
           "prompt", "input", "content", "document", "article", "dialogue", "review")  # fmt: skip
@@ -16,11 +18,12 @@ _SECOND = ("sentence2", "text_b", "hypothesis", "question2", "#2 string", "pair"
 _TARGET = ("target", "tgt", "translation", "summary", "highlights", "output", "completion")
 _LABEL = ("label", "score", "quality", "is_duplicate", "class", "category", "sentiment", "rating", "target")
 USUAL_NAMES = frozenset(_FIRST + _SECOND + _TARGET + _LABEL)
-_WANTED = {
+_WANTED: dict[str, tuple[Sequence[int], str]] = {
     "text": ((1,), "TEXT"),
     "pair": ((2,), "SOURCE,TARGET"),
     "labelled": ((2, 3), "TEXT,LABEL or TEXT,TEXT,LABEL"),
     "tagged": ((2,), "WORDS,TAGS"),
+    "choice": (range(3, 29), "TEXT,CHOICES,LABEL or TEXT,CHOICE,CHOICE...,LABEL"),
     "input": ((1, 2), "TEXT or TEXT,TEXT"),
 }
 
@@ -50,6 +53,7 @@ def choose(names: list[str], columns: tuple[str, ...], layout: Layout, place: st
         "pair": usual(_FIRST, _TARGET),
         "labelled": [*usual(_FIRST, _SECOND), *label] if label and usual(_FIRST) else [],
         "tagged": usual(("tokens", "words"), ("tags", "ner_tags", "labels")),
+        "choice": usual((*_FIRST, "context", "ctx"), ("choices", "endings", "options"), (*_LABEL, "answer")),
         "input": usual(_FIRST, _SECOND),
     }
     if len(guesses[layout]) in counts:

@@ -36,7 +36,7 @@ class Corpus:
         count = 0
         for record in itertools.islice(self._filled() if self.part == "all" else self._split(), self.limit):
             count += 1
-            if self.reading.prefix and self.layout in ("text", "pair", "labelled"):
+            if self.reading.prefix and self.layout in ("text", "pair", "labelled", "choice"):
                 record = record._replace(values=(self.reading.prefix + record.values[0], *record.values[1:]))
             yield record
         require(count, f"{self}: is empty. Give a file that holds some data.")

@@ -20,6 +20,7 @@ _FOLDER_FORMATS: dict[Layout, list[tuple[str, ...]]] = {
     "pair": [("tsv", "csv", "jsonl"), ("txt",)],
     "labelled": [("tsv", "csv", "jsonl"), ("txt",)],
     "tagged": [("conll", "conllu"), ("jsonl",)],
+    "choice": [("tsv", "csv", "jsonl")],
     "question": [("json",)],
     "input": [("txt", "jsonl"), ("tsv", "csv")],
 }
@@ -81,7 +82,7 @@ def _read_file(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Recor
     )
     if layout == "tagged":
         return read_conll(path, cfg)
-    if kind in ("tsv", "csv") or layout in ("pair", "labelled") or cfg.columns:
+    if kind in ("tsv", "csv") or layout in ("pair", "labelled", "choice") or cfg.columns:
         return read_table(path, cfg, layout)
     if layout == "input":
         return _lines([path], cfg.encoding)

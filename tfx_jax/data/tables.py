@@ -71,7 +71,7 @@ def _flattened(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def _field(fields: dict[str, Any], name: str, layout: Layout, place: str) -> Any:
     value = fields.get(name)
-    if value is None or isinstance(value, list) != (layout == "tagged"):
+    if value is None or (isinstance(value, list) != (layout == "tagged") and layout != "choice"):
         kind = "a list" if layout == "tagged" else "text or a number"
         raise UserError(f"{place}: the field {name!r} must be {kind}, but is {'missing' if value is None else 'not'}.")
     text = tuple(map(str, value)) if isinstance(value, list) else str(value)

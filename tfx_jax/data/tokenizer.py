@@ -14,6 +14,7 @@ from jaxtyping import Bool, Int
 from tfx_jax.errors import UserError
 
 Ids = Int[np.ndarray, "n"]
+Template = list[tuple[int | None, int, int]]  # Each part is a text's number or None, a token, and a type.
 
 # The names under which the published tokenizers keep each role.
 _END = ("<|endoftext|>", "</s>", "[SEP]", "<|end_of_text|>", "<eos>")
@@ -104,6 +105,18 @@ class Tokenizer:
     def frame_size(self, num_texts: int = 1) -> int:
         return len(self._templates[num_texts - 1]) - num_texts
 
+    def with_frames(self, templates: list[Template] | None = None) -> "Tokenizer":
+        """A copy whose tokenizer.json frames texts as `frame` does, or by the given templates."""
+        backend, templates = tokenizers.Tokenizer.from_str(self.json), templates or self._templates
+        name = backend.id_to_token
+        single, pair = (
+            [f"{name(token) if text is None else '$' + 'AB'[text]}:{type_id}" for text, token, type_id in template]
+            for template in templates
+        )
+        specials = sorted({(name(token), token) for text, token, _ in templates[1] if text is None})
+        backend.post_processor = tokenizers.processors.TemplateProcessing(single, pair, specials)
+        return Tokenizer(backend)
+
     @functools.cached_property
     def prompt_opening(self) -> list[int]:
         """What a language model such as Llama expects before any text."""
@@ -111,8 +124,8 @@ class Tokenizer:
         return [] if probe.sequence_ids[-1] is None else probe.ids[: probe.sequence_ids.index(0)]
 
     @functools.cached_property
-    def _templates(self) -> list[list[tuple[int | None, int, int]]]:
-        """(which text or None, token, type) for one text and for two, read off the tokenizer's own output."""
+    def _templates(self) -> list[Template]:
+        """For one text and for two, read off the tokenizer's own output."""
         templates = []
         for probe in (self.backend.encode("a"), self.backend.encode("a", "a")):
             parts = list(zip(probe.sequence_ids, probe.ids, probe.type_ids, strict=True))

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import tokenizers
-from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, processors, trainers
+from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, trainers
 
 from tfx_jax.console import say
 from tfx_jax.data import hub
 from tfx_jax.data.cache import cached
 from tfx_jax.data.corpus import Corpus, fingerprint_of
-from tfx_jax.data.tokenizer import Tokenizer, pieces
+from tfx_jax.data.tokenizer import Template, Tokenizer, pieces
 from tfx_jax.errors import UserError, require
 
 _MOST_CHARACTERS = 50_000_000  # Of each corpus. More text changes a vocabulary very little.
@@ -90,13 +90,9 @@ def equipped(tokenizer: Tokenizer, needs: Needs) -> Tokenizer:
     backend = tokenizer.backend
     backend.add_special_tokens([_special(name) for name, lacks in lacking.items() if lacks])
     tokenizer = Tokenizer(backend)
-    if needs.opening and backend.encode("a").ids[0] != tokenizer.opening:
-        first, last = (backend.id_to_token(i) for i in (tokenizer.opening, tokenizer.eos))
-        backend.post_processor = processors.TemplateProcessing(
-            single=f"{first} $A {last}",
-            pair=f"{first} $A {last} $B:1 {last}:1",
-            special_tokens=[(first, tokenizer.opening), (last, tokenizer.eos)],
-        )
+    if needs.opening and tokenizer.opening not in (None, backend.encode("a").ids[0]):
+        single: Template = [(None, tokenizer.opening or 0, 0), (0, 0, 0), (None, tokenizer.eos, 0)]
+        return tokenizer.with_frames([single, [*single, (1, 0, 1), (None, tokenizer.eos, 1)]])
     return tokenizer
 
 

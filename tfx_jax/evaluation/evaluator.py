@@ -10,17 +10,19 @@ from tfx_jax import config
 from tfx_jax.batch import Batch
 from tfx_jax.console import say_once
 from tfx_jax.data import readers
+from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.plan import Rows
 from tfx_jax.errors import require
+from tfx_jax.evaluation.in_context import ask
 from tfx_jax.evaluation.label_metrics import class_metrics, correlations, entity_metrics
 from tfx_jax.evaluation.text_metrics import GENERATION_METRICS, generation_metrics, squad_metrics
 from tfx_jax.objectives.answer import ExtractAnswer
 from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.causal import Causal, NextToken
 from tfx_jax.objectives.classify import Classify, Regress
-from tfx_jax.objectives.seq2seq import Seq2Seq, TextToText
+from tfx_jax.objectives.seq2seq import Seq2Seq
 from tfx_jax.objectives.tag import Tag
 from tfx_jax.objectives.task import Task
 from tfx_jax.pipeline.model import Model
@@ -28,6 +30,7 @@ from tfx_jax.pipeline.prediction import task_forward
 from tfx_jax.pipeline.running import rows_of, run
 
 Metrics = dict[str, Any]
+_TASKS: dict[str, Layout] = {"last_word": "text", "choice": "choice", "generate": "pair"}
 
 # What can pick a best checkpoint besides the loss, for the first class that an objective belongs to.
 _METRICS: dict[type, tuple[str, ...]] = {
@@ -56,31 +59,55 @@ def evaluate(
     encoding: str = "utf-8",
     header: bool | None = None,
     bleu_words: str | None = None,
+    stride: int | None = None,
+    task: str | None = None,
+    shots: int = 0,
+    choices: str | tuple[str, ...] = (),
     **options: Any,
 ) -> Metrics:
-    """Every metric that fits the model. `options` are those of `generate`.
+    """Every metric that fits the model, or those of a `task`. `options` are those of `generate`.
 
-    A model that reads a source is scored on pairs if it is given two files or two columns, whatever it was trained on.
+    A model that writes text is scored on pairs if it is given two files or two columns, whatever it was trained on.
     """
     require(limit is None or limit > 0, f"limit is {limit}, but must be 1 or more.")
     prefix = model.prefix if prefix is None else prefix
     reading = config.from_mapping(ReadingConfig, dict(columns=columns, prefix=prefix, encoding=encoding, header=header))
     objective, spec = model.objective, os.fspath(data)
-    if isinstance(objective, TextToText) and (len(reading.columns) == 2 or readers.is_aligned(spec)):
-        objective = objective if isinstance(objective, Seq2Seq) else Seq2Seq(objective.setting)
-    corpus = Corpus(spec, objective.layout, reading, limit=limit)
-    return Evaluator(objective, corpus, bleu_words)(model, **options)
+    if isinstance(objective, NextToken) and not task and (len(reading.columns) == 2 or readers.is_aligned(spec)):
+        if shots or isinstance(objective, Causal):
+            task = "generate"
+        elif not isinstance(objective, Seq2Seq):
+            objective = Seq2Seq(objective.setting)
+    require(
+        stride is None or (isinstance(objective, Causal) and not task), "stride is for a language model's perplexity."
+    )
+    require(task or not shots, "shots needs a task, or pairs, and a model that writes text.")
+    require(task == "choice" or not choices, "choices goes with the task `choice`.")
+    if not task:
+        return Evaluator(objective, Corpus(spec, objective.layout, reading, limit=limit), bleu_words, stride)(
+            model, **options
+        )
+    require(task in _TASKS, f"There is no task {task!r}. Choose from: {', '.join(_TASKS)}.")
+    choices = tuple(
+        choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices) if choice
+    )
+    corpus = Corpus(spec, "labelled" if choices else _TASKS[task], reading, limit=limit)
+    return ask(model, task, corpus, shots, choices, bleu_words, options)
 
 
 class Evaluator:
-    def __init__(self, objective: Objective, corpus: Corpus, bleu_words: str | None = None) -> None:
+    def __init__(
+        self, objective: Objective, corpus: Corpus, bleu_words: str | None = None, stride: int | None = None
+    ) -> None:
         self.objective, self.corpus, self.bleu_words = objective, corpus, bleu_words
         if isinstance(objective, Task):
             self.records = list(corpus)
             self.encoded = objective.encode(self.records, labelled=True)
             self.rows, self.count = rows_of(self.encoded.examples, objective.targets), len(self.records)
         else:
-            self.rows = Rows(objective.prepare(corpus))
+            self.rows = Rows(
+                objective.prepare(corpus, stride) if isinstance(objective, Causal) else objective.prepare(corpus)
+            )
             self.count = self.rows.examples.records
 
     def __call__(self, model: Model, generate: bool = True, **options: Any) -> Metrics:

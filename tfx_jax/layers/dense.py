@@ -40,8 +40,11 @@ class Dense(nn.Module):
         fan_in = x.shape[-1]
         stds = {"normal": self.start.std, "fan_in": fan_in**-0.5, "xavier": (2 / (fan_in + self.features)) ** 0.5}
         initial = nn.initializers.normal(self.gain * stds[self.start.kind])
-        # As a plain matrix product, XLA needs no transposes in either pass.
-        y = x.reshape(-1, fan_in) @ self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
+        rows = x.reshape(-1, fan_in)  # As a plain matrix product, XLA needs fewer transposes.
+        y = rows @ self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
+        if self.has_variable("params", "lora_up"):  # Only while LoRA trains.
+            down, up = (self.get_variable("params", name).astype(x.dtype) for name in ("lora_down", "lora_up"))
+            y += rows @ down @ up
         if self.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return y.reshape(*x.shape[:-1], self.features)

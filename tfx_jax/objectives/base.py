@@ -14,7 +14,7 @@ from tfx_jax.batch import AllSum, Batch, Target, already_summed
 from tfx_jax.config import Count, Rate
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.examples import Examples
+from tfx_jax.data.examples import Examples, RowShape, collate
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.data.tokenizer_training import Needs
 from tfx_jax.errors import require
@@ -77,6 +77,10 @@ class Objective(abc.ABC):
     def loss(self, network: Any, batch: Batch, all_sum: AllSum) -> Sums:
         """`network` is bound. It has a "noise" key that all replicas share and, in training, a "dropout" key."""
 
+    @property
+    def row_shape(self) -> RowShape:
+        return RowShape(self.setting.length, self.setting.source_length, {})
+
     def coefficient(self, target: str) -> float:
         return 1.0
 
@@ -84,8 +88,9 @@ class Objective(abc.ABC):
         setting = self.setting
         return training_flops(setting.model, setting.length, setting.source_length, setting.length)
 
-    def init(self, key: PRNGKeyArray, batch: Batch) -> Variables:
+    def init(self, key: PRNGKeyArray) -> Variables:
         """Exactly the variables that the loss uses."""
+        batch = collate([[]], self.row_shape)
         variables = self.network.init(key, method=lambda network: self.loss(network, batch, already_summed))
         return {name: collection for name, collection in variables.items() if name != "trace"}
 

@@ -12,6 +12,7 @@ from tfx_jax.objectives.base import LossConfig, Objective, Setting
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.objectives.classify import Classify, Regress
 from tfx_jax.objectives.denoising import Denoising, DenoisingConfig
+from tfx_jax.objectives.headless import Headless
 from tfx_jax.objectives.masked import Masked, MaskedConfig
 from tfx_jax.objectives.prefix_lm import PrefixLM
 from tfx_jax.objectives.replaced_token import ReplacedToken, ReplacedTokenConfig
@@ -21,18 +22,9 @@ from tfx_jax.objectives.tag import Tag
 from tfx_jax.objectives.task import label_names
 
 Name = Literal[
-    "causal",
-    "seq2seq",
-    "prefix_lm",
-    "span",
-    "denoising",
-    "masked",
-    "replaced_token",
-    "classify",
-    "regress",
-    "tag",
-    "qa",
-]
+    "causal", "seq2seq", "prefix_lm", "span", "denoising", "masked", "replaced_token",
+    "classify", "regress", "tag", "qa", "none",
+]  # fmt: skip
 # Each objective's class, and the fields of `ObjectiveConfig` that it is given.
 OBJECTIVES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "causal": (Causal, ()),
@@ -46,6 +38,7 @@ OBJECTIVES: dict[str, tuple[Any, tuple[str, ...]]] = {
     "regress": (Regress, ()),
     "tag": (Tag, ("labels",)),
     "qa": (ExtractAnswer, ("qa",)),
+    "none": (Headless, ()),
 }
 
 

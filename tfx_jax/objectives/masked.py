@@ -77,6 +77,12 @@ class Masked(Objective):
         self.cfg = cfg
         self.most_predictions = int(cfg.predictions(setting.length)) + 1
 
+    @property
+    def row_shape(self) -> RowShape:
+        return RowShape(
+            self.setting.length, 0, {name: np.int32 for name in ("masked", self.cfg.pairs) if name != "none"}
+        )
+
     def prepare(self, corpus: Corpus) -> Examples:
         """Runs of whole sentences from one document. Short ones share a row, but do not see each other."""
         cfg, tokenizer, paired = self.cfg, self.tokenizer, self.cfg.pairs != "none"
@@ -105,7 +111,7 @@ class Masked(Objective):
             return Example(noised, targets if label is None else targets | {cfg.pairs: (0, label)}, framed.type_ids)
 
         return Examples(
-            shape=RowShape(self.setting.length, 0, dict.fromkeys(["masked", cfg.pairs][: 1 + paired], np.int32)),
+            shape=self.row_shape,
             make=make,
             sizes=np.stack([lengths + frame_size, cfg.predictions(lengths)], 1),
             room=(self.setting.length, self.most_predictions),

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int
 from tfx_jax.batch import AllSum, Batch, Sequence, already_summed
 from tfx_jax.config import Positive, Share
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.examples import Example, Examples
+from tfx_jax.data.examples import Example, Examples, RowShape
 from tfx_jax.decoding.sampling import draw
 from tfx_jax.models.config import training_flops
 from tfx_jax.models.networks import ReplacedTokenDetector
@@ -51,6 +51,10 @@ class ReplacedToken(Masked):
         )
         return ReplacedTokenDetector(model, generator)
 
+    @property
+    def row_shape(self) -> RowShape:
+        return RowShape(self.setting.length, 0, {"masked": np.int32, "replaced": np.int32})
+
     def prepare(self, corpus: Corpus) -> Examples:
         """Masked examples. What was replaced is known only on the device, so here that target just counts tokens."""
         masked = super().prepare(corpus)
@@ -59,8 +63,7 @@ class ReplacedToken(Masked):
             example = masked.make(index, epoch, rng)
             return example._replace(targets={**example.targets, "replaced": (slice(None), 0)})
 
-        shape = dataclasses.replace(masked.shape, targets={"masked": np.int32, "replaced": np.int32})
-        return dataclasses.replace(masked, make=make, shape=shape)
+        return dataclasses.replace(masked, make=make)
 
     def loss(self, network: ReplacedTokenDetector, batch: Batch, all_sum: AllSum) -> Sums:
         tokens, sums = self.replace_tokens(network, batch, all_sum)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfx_jax.console import say_once
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.examples import Example, Examples, RowShape
+from tfx_jax.data.examples import Example, Examples
 from tfx_jax.data.store import tokenize
 from tfx_jax.data.tokenizer import Ids
 from tfx_jax.errors import require
@@ -42,7 +42,7 @@ class TextToText(NextToken):
         """From a function that gives unframed pairs, and upper bounds on their lengths."""
         require(len(source_lengths), f"{corpus}: holds nothing that the tokenizer can read.")
         return Examples(
-            shape=RowShape(self.setting.length, self.setting.source_length, {"next": np.int32}),
+            shape=self.row_shape,
             make=lambda index, epoch, rng: self.example(*make(index, rng)),
             sizes=np.stack(self._sizes(source_lengths, target_lengths), 1),
             room=self._room(),

@@ -45,10 +45,21 @@ class Task(Objective):
     def network(self) -> Classifier:
         return Classifier(self.setting.model, self.num_outputs, self.pooled)
 
+    @property
+    def row_shape(self) -> RowShape:
+        """Only a pooled task uses a decoder after an encoder, and then both read the same text."""
+        length = self.setting.length
+        return RowShape(length, length * (self.pooled and self.setting.model.has_source), self.targets)
+
     def prepare(self, corpus: Corpus) -> Examples:
         records = list(corpus)
-        return fixed_examples(
-            self.encode(records, labelled=True).examples, self.setting.length, self.targets, len(records)
+        examples = self.encode(records, labelled=True).examples
+        return Examples(
+            shape=self.row_shape,
+            make=lambda index, epoch, rng: examples[index],
+            sizes=np.array([[len(example.tokens)] for example in examples]),
+            room=(self.setting.length,),
+            records=len(records),
         )
 
     def loss(self, network: Classifier, batch: Batch, all_sum: AllSum) -> Sums:
@@ -89,14 +100,3 @@ def label_names(labels: Iterable[tuple[str, str]]) -> tuple[str, ...]:
         require(other == name, f"{place}: the labels {name!r} and {other!r} differ only in case. Use one spelling.")
     require(len(places) > 1, f"The training data has only the labels {list(places)}. Check data.columns.")
     return tuple(sorted(places, key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
-
-
-def fixed_examples(examples: list[Example], length: int, targets: dict[str, type], records: int) -> Examples:
-    """Examples that have no noise. A source, if there is one, is as long as its sequence."""
-    return Examples(
-        shape=RowShape(length, length * (examples[0].source is not None), targets),
-        make=lambda index, epoch, rng: examples[index],
-        sizes=np.array([[len(example.tokens)] for example in examples]),
-        room=(length,),
-        records=records,
-    )

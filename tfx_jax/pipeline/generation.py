@@ -80,6 +80,8 @@ class Generator:
     def texts(self, prompts: list[list[int]], places: list[str]) -> list[str]:
         jobs = self.jobs(prompts, places)
         collections.deque(self.work(jobs), maxlen=0)
+        if self.conditional and (cut := sum(len(job.new) == self.cfg.max_new_tokens for job in jobs)):
+            say_once(f"{cut} of {len(jobs)} texts stopped at max_new_tokens ({self.cfg.max_new_tokens}).")
         return [self.text(job) for job in jobs]
 
     def stream(self, prompt: list[int]) -> Iterator[str]:

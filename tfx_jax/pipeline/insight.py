@@ -15,7 +15,7 @@ from tfx_jax.layers.vocabulary import log_probability
 from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.causal import NextToken
 from tfx_jax.objectives.seq2seq import TextToText
-from tfx_jax.pipeline.running import rows_of, run
+from tfx_jax.pipeline.running import hidden_states, in_blocks, rows_of, run
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,17 @@ def score(
     else:
         first = objective.tokenizer.prompt_opening or [objective.tokenizer.eos]
         examples = [Example(np.array(first + ids[:-1]), {"next": (slice(len(ids)), ids)}) for ids in texts]
+    return [scores for scores, _ in token_scores(objective, variables, examples)]
+
+
+def token_scores(objective: Objective, variables: Variables, examples: list[Example]) -> list[tuple[Any, Any]]:
+    """For each example's targets: their log-probabilities, and whether each is the likeliest token."""
     for example in examples:
         _check_length(objective, example)
-    _, outputs = run(_log_probabilities, objective, variables, rows_of(examples, {"next": np.int32}))
-    return [output[example.targets["next"][0]] for example, output in zip(examples, outputs, strict=True)]
+    _, hidden = run(hidden_states, objective, variables, rows_of(examples, {"next": np.int32}), at="next")
+    ids = np.concatenate([example.targets["next"][1] for example in examples]).astype(np.int32)
+    results = in_blocks(_log_probabilities, objective, variables, np.concatenate(hidden), ids)
+    return list(zip(*(np.split(result, np.cumsum([len(h) for h in hidden])[:-1]) for result in results), strict=True))
 
 
 def trace(objective: Objective, variables: Variables, example: Example) -> Trace:
@@ -83,9 +90,9 @@ def _check_length(objective: Objective, example: Example) -> None:
     )
 
 
-def _log_probabilities(objective: Objective, variables: Variables, batch: Batch) -> tuple[Any, Any]:
-    logits = objective.network.bind(variables)(batch.sequence, batch.source)
-    return (), log_probability(logits, batch.targets["next"].values)
+def _log_probabilities(objective: Objective, variables: Variables, hidden: Any, ids: Any) -> tuple[Any, Any]:
+    logits = objective.network.bind(variables).logits(hidden)
+    return log_probability(logits, ids), logits.argmax(-1) == ids
 
 
 def _traced(objective: Objective, variables: Variables, batch: Batch) -> Any:

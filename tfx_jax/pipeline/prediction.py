@@ -1,5 +1,6 @@
 """What a model's head says about users' texts. Offsets count characters of those texts."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -7,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import regex
 
-from tfx_jax import runtime
 from tfx_jax.batch import Batch
 from tfx_jax.data.examples import Example
 from tfx_jax.data.files import Record
@@ -18,7 +18,7 @@ from tfx_jax.objectives.masked import Masked
 from tfx_jax.objectives.replaced_token import ReplacedToken
 from tfx_jax.objectives.tag import Tag, entities
 from tfx_jax.objectives.task import Task
-from tfx_jax.pipeline.running import bucket, rows_of, run
+from tfx_jax.pipeline.running import hidden_states, in_blocks, rows_of, run
 
 Prediction = dict[str, Any]
 
@@ -46,7 +46,7 @@ def predict(objective: Objective, variables: Variables, inputs: list[Record]) ->
 def embed(objective: Objective, variables: Variables, inputs: list[Record]) -> list[Prediction]:
     """The last layer's vector for each token of the first text, and their mean."""
     examples, encodings, starts = _framed(objective, inputs)
-    _, outputs = run(_hidden, objective, variables, rows_of(examples))
+    _, outputs = run(hidden_states, objective, variables, rows_of(examples))
     results = []
     for record, encoding, start, hidden in zip(inputs, encodings, starts, outputs, strict=True):
         vectors, text = hidden[start : start + len(encoding.ids)], record.values[0]
@@ -87,22 +87,14 @@ def _fill_masks(objective: Objective, variables: Variables, inputs: list[Record]
             tokenizer.mask in example.tokens or not values[0].strip(), f"{place}: has no {name}. Put one at the gap."
         )
     _, outputs = run(_masked_hidden, objective, variables, rows_of(examples))
-    best, results = runtime.jit(_best_tokens, static_argnums=0), []
     at_masks = [hidden[example.tokens == tokenizer.mask] for example, hidden in zip(examples, outputs, strict=True)]
-    vectors, fills = np.concatenate(at_masks), []
-    size = min(bucket(len(vectors)), 128)
-    for start in range(0, len(vectors), size):
-        part = vectors[start : start + size]
-        scores, ids = jax.device_get(best(objective, variables, np.pad(part, ((0, size - len(part)), (0, 0)))))
-        for row in range(len(part)):
-            ranked = [
-                {"token": tokenizer.show([i]).strip(), "score": float(score)}
-                for i, score in zip(ids[row], scores[row], strict=True)
-            ]
-            fills.append(ranked[0] | {"candidates": ranked})
-    remaining = iter(fills)
+    rankings = zip(*in_blocks(_best_tokens, objective, variables, np.concatenate(at_masks)), strict=True)
+    results = []
     for found in at_masks:
-        masks = [next(remaining) for _ in found]
+        masks = []
+        for scores, ids in itertools.islice(rankings, len(found)):
+            ranked = [dict(token=tokenizer.show([i]).strip(), score=float(p)) for i, p in zip(ids, scores, strict=True)]
+            masks.append(ranked[0] | {"candidates": ranked})
         results.append((masks[0] if masks else {"token": "", "score": 0.0, "candidates": []}) | {"masks": masks})
     return results
 
@@ -123,10 +115,6 @@ def _framed(objective: Objective, inputs: list[Record]) -> tuple[list[Example], 
         firsts.append(parts[0])
         starts.append(framed.starts[0])
     return examples, firsts, starts
-
-
-def _hidden(objective: Objective, variables: Variables, batch: Batch) -> tuple[Any, Any]:
-    return (), objective.network.bind(variables).backbone(batch.sequence).astype(jnp.float32)
 
 
 def _masked_hidden(objective: Masked, variables: Variables, batch: Batch) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ from tfx_jax.objectives.base import Objective, Variables
 # From the objective, its variables and a batch: totals to add up, and an output for each position, or None.
 Forward = Callable[[Any, Variables, Batch], tuple[Any, Any]]
 _CPU_TOKENS, _ACCELERATOR_TOKENS = 2048, 32768  # In a batch, for each device.
+_BLOCK = 256
 
 
 def bucket(size: int, least: int = 16) -> int:
@@ -23,8 +24,13 @@ def bucket(size: int, least: int = 16) -> int:
     return power * 3 // 4 if power > 128 and size <= power * 3 // 4 else power
 
 
-def run(forward: Forward, objective: Objective, variables: Variables, rows: Rows) -> tuple[Any, list[np.ndarray]]:
-    """The totals over all batches in float64, and each example's outputs in the examples' order."""
+def run(
+    forward: Forward, objective: Objective, variables: Variables, rows: Rows, at: str | None = None
+) -> tuple[Any, list[np.ndarray]]:
+    """The totals over all batches in float64, and each example's outputs in the examples' order.
+
+    With `at`, only the outputs at that target's positions are kept.
+    """
     shape, devices = rows.examples.shape, jax.device_count()
     most = max((_CPU_TOKENS if runtime.on_cpu() else _ACCELERATOR_TOKENS) // max(shape.length, shape.source_length), 1)
     batch_size = devices * min(most, bucket(-(-len(rows) // devices), least=1))
@@ -36,8 +42,22 @@ def run(forward: Forward, objective: Objective, variables: Variables, rows: Rows
         totals.append(total)
         for i in range(0 if by_position is None else min(batch_size, len(rows) - number * batch_size)):
             for segment, index in enumerate(rows.members(number * batch_size + i), 1):
-                outputs[index] = by_position[i, batch.sequence.segments[i] == segment]
+                wanted = True if at is None else batch.targets[at].weights[i] > 0
+                outputs[index] = by_position[i, (batch.sequence.segments[i] == segment) & wanted]
     return jax.tree.map(lambda *parts: np.sum(parts, dtype=float), *totals), [outputs[i] for i in sorted(outputs)]
+
+
+def in_blocks(function: Callable[..., Any], objective: Objective, variables: Variables, *arrays: np.ndarray) -> Any:
+    """A function of single positions, on blocks of them that all have one size."""
+    count, compiled = len(arrays[0]), runtime.jit(function, static_argnums=0)
+    size = min(bucket(count), _BLOCK)
+    padded = [np.pad(array, [(0, size)] + [(0, 0)] * (array.ndim - 1)) for array in arrays]
+    blocks = [compiled(objective, variables, *(a[i : i + size] for a in padded)) for i in range(0, count or 1, size)]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+
+
+def hidden_states(objective: Objective, variables: Variables, batch: Batch) -> tuple[Any, Any]:
+    return (), objective.network.bind(variables).backbone(batch.sequence, batch.source).astype(np.float32)
 
 
 def rows_of(examples: list[Example], targets: dict[str, type] | None = None) -> Rows:

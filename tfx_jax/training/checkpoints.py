@@ -1,6 +1,7 @@
 """Orbax checkpoints: saving in the background, which to keep, and reading them back."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from tfx_jax import runtime
 from tfx_jax.errors import UserError, require
 from tfx_jax.objectives.base import Variables
 from tfx_jax.training.step import State
+from tfx_jax.training.trainable import merged
 
 
 @dataclass
@@ -92,9 +94,8 @@ def read_variables(folder: Path, step: int | None = None) -> Variables:
     require(steps, f"{folder.parent}: has no checkpoint yet. Run its training command to go on.")
     require(step is None or step in steps, f"{folder.parent}: has no checkpoint at step {step}. It has: {steps}.")
     chosen = [step] if step is not None else read_progress(folder / str(steps[-1])).chosen or steps[-1:]
-    total = _read(folder / str(chosen[0]) / "variables")
-    for other in chosen[1:]:
-        total = jax.tree.map(np.add, total, _read(folder / str(other) / "variables"))
+    models = (merged(_read(folder / str(step) / "variables")) for step in chosen)
+    total = functools.reduce(lambda total, model: jax.tree.map(np.add, total, model), models)
     return total if len(chosen) == 1 else jax.tree.map(lambda array: array / len(chosen), total)
 
 

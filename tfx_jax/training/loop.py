@@ -19,12 +19,13 @@ from tfx_jax.training.clock import Clock
 from tfx_jax.training.logs import Logs
 from tfx_jax.training.parallel import ParallelStep
 from tfx_jax.training.step import State
+from tfx_jax.training.trainable import TrainableConfig, merged
 
 _LOWER_IS_BETTER = ("loss", "perplexity", "bits_per_byte")
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainConfig:
+class TrainConfig(TrainableConfig):
     steps: Count | None = None  # Wins over `epochs`, except that setting only `epochs` on the command line unsets it.
     epochs: Positive | None = None  # With neither, the run is one epoch.
     batch_size: Count = 32  # Rows in an optimizer step, over all devices. A row may hold several short examples.
@@ -86,7 +87,7 @@ class Loop:
                 if save and cfg.average_last > 1:
                     progress.chosen = [*progress.chosen, step][-cfg.average_last :]
                 if evaluate:
-                    self.logs.valid(step, valid := self.validate(state.variables))
+                    self.logs.valid(step, valid := self.validate(merged(state.variables)))
                     if cfg.best_metric and _improves(cfg.best_metric, valid[cfg.best_metric], progress.best):
                         progress.best, progress.chosen, keep = valid[cfg.best_metric], [step], True
                 if save or keep:  # After the logs, so that no checkpoint is ahead of them.

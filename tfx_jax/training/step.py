@@ -12,6 +12,7 @@ from jaxtyping import Int, PRNGKeyArray
 
 from tfx_jax.batch import AllSum, Batch
 from tfx_jax.objectives.base import Objective, Variables
+from tfx_jax.training.trainable import joined
 
 
 class State(struct.PyTreeNode):
@@ -39,7 +40,7 @@ def make_step(objective: Objective, optimizer: optax.GradientTransformation, acc
             assert part.rows is not None
             # No two replicas or micro-batches start with the same row, so none share a dropout mask.
             keys = {"noise": noise_key, "dropout": jax.random.fold_in(dropout_key, part.rows[0])}
-            sums, changed = objective.apply(state.variables | {"params": params}, part, keys, all_sum)
+            sums, changed = objective.apply(joined(state.variables | {"params": params}), part, keys, all_sum)
             means = objective.means(sums, counts)
             return means["loss"], (means, changed)
 

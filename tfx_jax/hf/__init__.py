@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints: one table for each family, which import and export both read."""
