@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from tfx_jax import config
-from tfx_jax.data.hub import read_tokenizer
+from tfx_jax.data.hub import read_json, read_tokenizer
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import UserError, require
 from tfx_jax.run_config import RunConfig
@@ -49,11 +49,7 @@ class Workdir:
 
     def read(self) -> Record | None:
         """None if the folder holds no run of ours."""
-        file = self.path / "config.json"
-        try:
-            stored = json.loads(file.read_bytes()) if file.is_file() else {}
-        except ValueError as error:
-            raise UserError(f"{file}: not JSON ({error}). Restore it from a copy.") from None
+        stored = read_json(self.path / "config.json")
         if "format_version" not in stored:
             return None
         require(
@@ -64,7 +60,7 @@ class Workdir:
         return Record(resolved, requested, stored["steps"], stored["data"])
 
     def tokenizer(self) -> Tokenizer:
-        return read_tokenizer(str(self.path))
+        return read_tokenizer(self.path)
 
     def resumable(self, requested: RunConfig) -> Record | None:
         """The run that is here, if `requested` is the same experiment; None if the folder is free."""

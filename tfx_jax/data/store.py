@@ -9,7 +9,7 @@ import numpy as np
 import tokenizers
 from jaxtyping import Int, UInt8
 
-from tfx_jax.console import say
+from tfx_jax.console import say_once
 from tfx_jax.data.cache import cached
 from tfx_jax.data.corpus import Corpus, fingerprint_of
 from tfx_jax.data.tokenizer import Ids, Tokenizer, pieces
@@ -43,7 +43,7 @@ def tokenize(corpus: Corpus, tokenizer: Tokenizer, column: int = 0, marks: bool 
     dtype = np.uint16 if tokenizer.vocab_size <= 2**16 else np.uint32
 
     def build(folder: Path) -> None:
-        say(f"Tokenizing {corpus}.")
+        say_once(f"Tokenizing {corpus}.")
         offsets, written, num_bytes = [0], 0, 0
         with (folder / "tokens").open("wb") as tokens_file, (folder / "marks").open("wb") as marks_file:
             for group in _groups(corpus, column, marks):

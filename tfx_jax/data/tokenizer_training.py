@@ -45,7 +45,7 @@ def make_tokenizer(spec: str, corpora: list[Corpus], needs: Needs, lowercase: bo
             f"data.tokenizer is {spec!r}. Use bytes, chars, bpe:N, wordpiece:N, unigram:N, hf:ID or the path of a "
             "tokenizer.json.",
         )
-        return equipped(hub.read_tokenizer(spec), needs)
+        return equipped(hub.read_tokenizer(hub.folder_of(spec)), needs)
     kind, size = match[1] or match[2], int(match[3] or 0)
     specials = needs.names(bert_style=kind == "wordpiece")
     least = len(specials) + {"bpe": 256, "unigram": 258}.get(kind, 1)
@@ -76,7 +76,7 @@ def make_tokenizer(spec: str, corpora: list[Corpus], needs: Needs, lowercase: bo
         (folder / "tokenizer.json").write_text(equipped(Tokenizer(backend), needs).json, encoding="utf-8")
 
     key = fingerprint_of(spec, needs, lowercase, [corpus.fingerprint for corpus in corpora])
-    return hub.read_tokenizer(str(cached("tokenizers", key, train)))
+    return hub.read_tokenizer(cached("tokenizers", key, train))
 
 
 def equipped(tokenizer: Tokenizer, needs: Needs) -> Tokenizer:

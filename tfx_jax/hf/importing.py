@@ -21,14 +21,17 @@ class Checkpoint:
     """`hf:ID[@REVISION]`, or a folder."""
 
     def __init__(self, model: str) -> None:
-        self.model, theirs = model, hub.fetch_json(model, "config.json")
+        self.model, folder = model, hub.folder_of(model, weights=True)
+        theirs = hub.read_json(folder / "config.json")
         require(theirs, f"{model}: has no config.json, so it is not a `transformers` model.")
         self.family = settings.family_of(theirs, model)
-        self.tokenizer = hub.read_tokenizer(model)
-        self._places = {self.family.canonical(name): (path, name) for path in _files(model) for name in _names(path)}
+        self.tokenizer = hub.read_tokenizer(folder)
+        self._places = {
+            self.family.canonical(name): (path, name) for path in _files(folder, model) for name in _names(path)
+        }
 
         values = settings.read_model(self.family, theirs, set(self._places), model)
-        generation = hub.fetch_json(model, "generation_config.json")
+        generation = hub.read_json(folder / "generation_config.json")
         settings.check_generation(generation, model)
         has_source = values.get("model.architecture") == "encoder_decoder"
         values |= settings.read_generation(generation or theirs, self.tokenizer, has_source, model)
@@ -74,18 +77,18 @@ class Checkpoint:
         return unflatten_dict(variables, sep="/")
 
 
-def _files(model: str) -> list[Path]:
-    if single := hub.fetch(model, "model.safetensors"):
+def _files(folder: Path, model: str) -> list[Path]:
+    if (single := folder / "model.safetensors").is_file():
         return [single]
-    names = sorted(set(hub.fetch_json(model, "model.safetensors.index.json").get("weight_map", {}).values()))
+    names = sorted(set(hub.read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()))
     require(
         names,
         f"{model}: has no model.safetensors, and we never open pickles such as pytorch_model.bin. If you trust it, "
         "load it in `transformers` and call save_pretrained, which writes safetensors.",
     )
-    shards = {name: hub.fetch(model, name) for name in names}
-    require(all(shards.values()), f"{model}: lacks {[name for name in names if not shards[name]]}. Fetch it again.")
-    return [path for path in shards.values() if path]
+    absent = [name for name in names if not (folder / name).is_file()]
+    require(not absent, f"{model}: lacks {', '.join(absent)}. Fetch it again.")
+    return [folder / name for name in names]
 
 
 def _names(path: Path) -> list[str]:

@@ -102,10 +102,11 @@ def read_variables(folder: Path, step: int | None = None) -> Variables:
 def _read(item: Path) -> Any:
     """As NumPy arrays, which do not depend on the devices that wrote them."""
     import orbax.checkpoint as ocp
+    from etils import epath
 
     try:
         with ocp.PyTreeCheckpointer() as reader:
-            tree = reader.metadata(item.resolve()).item_metadata.tree
+            tree = ocp.PyTreeCheckpointHandler().metadata(epath.Path(item.resolve())).tree
             as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
             return reader.restore(item.resolve(), restore_args=as_numpy)
     except Exception as error:  # Orbax passes on whatever its storage raised.
