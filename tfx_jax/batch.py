@@ -75,5 +75,5 @@ def visible(queries: Sequence, keys: Sequence, mask: Mask, window: int | None = 
     if mask == "prefix":
         allowed &= (distance >= 0) | (keys.type_ids[:, None, :] == 0)
     if window is not None:
-        allowed &= abs(distance) < window
+        allowed &= jnp.abs(distance) < window
     return allowed

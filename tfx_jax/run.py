@@ -157,6 +157,8 @@ def _run(record: Record, objective: Objective, plan: Plan, scorers: dict[str, Va
             "devices": jax.device_count(),
             "compile_seconds": progress.compile_seconds,
             "train_seconds": progress.train_seconds,
+            "valid_seconds": progress.valid_seconds,
+            "save_seconds": progress.save_seconds,
             "tokens_per_s": progress.tokens / progress.train_seconds,
             "checkpoints": progress.chosen or [progress.step],
         }

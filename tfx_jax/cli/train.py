@@ -59,18 +59,14 @@ def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
     corpus = find_splits(cfg)["valid"][0].corpus
     values = next(iter(corpus)).values
     if isinstance(model.objective, NextToken):
-        ids = model.tokenizer.encode(values[0].strip()[:1000])
-        opening = model.tokenizer.decode(ids[: min(cfg.data.length // 4, 64 if corpus.layout == "pair" else 8) or 1])
-        prompt = cfg.sample_prompt or (
-            values[0] if corpus.layout == "pair" and len(ids) < cfg.data.length // 2 else opening.rstrip("\ufffd")
-        )
+        prompt = cfg.sample_prompt or _opening(model, values[0], whole=corpus.layout == "pair")
         print(f"Sample for {prompt!r}:")
         print_stream(model, prompt)
         command = ["generate", f"--prompt={prompt}"]
     elif corpus.layout == "question":
         command = ["predict", "--text=Who wrote it?", "--pair=It was written by Jane Austen in 1811."]
     elif corpus.layout == "text":
-        command = ["predict", f"--text=This is {model.tokenizer.backend.id_to_token(model.tokenizer.mask)} example."]
+        command = ["predict", f"--text=This is {model.tokenizer.mask_text} example."]
     else:
         texts = [text if isinstance(text, str) else " ".join(text) for text in values[:-1]]
         command = [
@@ -79,3 +75,11 @@ def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
         ]
     flags = (part.partition("=") for part in [f"--model={workdir}", *command[1:]])
     say(f"\nNext: {program()} {command[0]} " + " ".join(f"{name}={shlex.quote(value)}" for name, _, value in flags))
+
+
+def _opening(model: Model, text: str, whole: bool) -> str:
+    """The first tokens of a validation text, or as much of a source as surely fits."""
+    setting = model.objective.setting
+    room = setting.source_length - 2 if setting.source_length else setting.length // 3
+    ids = model.tokenizer.encode(text[:2000].strip())
+    return model.tokenizer.decode(ids[: max(room if whole else min(room, 8), 1)]).rstrip("\ufffd")

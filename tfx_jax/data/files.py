@@ -36,7 +36,7 @@ def format_of(path: Path) -> str:
 
 def digest(path: Path) -> str:
     with _open(path, "rb", unzip=False) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
 
 
 @contextlib.contextmanager

@@ -64,6 +64,10 @@ class Tokenizer:
         assert self.end is not None
         return self.end
 
+    @property
+    def mask_text(self) -> str:
+        return next(name for name in _MASK if name in self.specials)
+
     @functools.cached_property
     def is_special(self) -> Bool[np.ndarray, "v"]:
         return np.isin(np.arange(self.vocab_size), list(self.specials.values()))

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers, trainers
@@ -106,7 +106,9 @@ def _bpe(texts: list[str], size: int, specials: list[str]) -> tokenizers.Tokeniz
     backend = tokenizers.Tokenizer(models.BPE())
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
     alphabet = pre_tokenizers.ByteLevel.alphabet()
-    options = dict(vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False)
+    options: dict[str, Any] = dict(
+        vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
+    )
     backend.train_from_iterator(texts, trainers.BpeTrainer(**options))
     return backend
 
@@ -132,7 +134,7 @@ def _wordpiece(texts: list[str], size: int, specials: list[str]) -> tokenizers.T
     alphabet = sorted(set(_ASCII[33:127]).union(*texts))
     # The trainer breaks ties by id and numbers these in hash order, so they are given ids first.
     inner = [f"##{character}" for character in alphabet if words(f"a{character}") == [f"a{character}"]]
-    options = dict(vocab_size=size, special_tokens=specials + inner, initial_alphabet=_ASCII[33:127])
+    options: dict[str, Any] = dict(vocab_size=size, special_tokens=specials + inner, initial_alphabet=_ASCII[33:127])
     backend.train_from_iterator(texts, trainers.WordPieceTrainer(**options, show_progress=False))
     description = json.loads(backend.to_str()) | {"added_tokens": []}
     return tokenizers.Tokenizer.from_str(json.dumps(description))
@@ -152,7 +154,7 @@ def _unigram(texts: list[str], size: int, specials: list[str]) -> tokenizers.Tok
         raise UserError(
             f"The data has {characters} distinct characters. Use unigram:{len(fixed) + characters} or more."
         )
-    options = dict(vocab_size=size - len(fixed), initial_alphabet=alphabet, show_progress=False)
+    options: dict[str, Any] = dict(vocab_size=size - len(fixed), initial_alphabet=alphabet, show_progress=False)
     backend.train_from_iterator(texts, trainers.UnigramTrainer(**options))
     # Scores differ from run to run in their last digits, and ids must not.
     learned = sorted((piece, round(score, 1)) for piece, score in json.loads(backend.to_str())["model"]["vocab"])

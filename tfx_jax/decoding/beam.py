@@ -23,7 +23,7 @@ class Search(NamedTuple):
     open: Beams  # Scored by log-probability.
     finished: Beams  # Scored with the length penalty.
     done: Bool[Array, "b"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]  # Of the new text so far.
 
 
 def beam_search(
@@ -35,31 +35,31 @@ def beam_search(
     shared, state = decoder.start(batch, new_tokens)
 
     def extend(now: Search) -> Search:
-        slot, history = prompt_length + now.count, now.open.history.reshape(rows * width, -1)
+        slot, history = prompt_length + now.length, now.open.history.reshape(rows * width, -1)
         logits, state = decoder.step(shared, now.state, jnp.maximum(history[:, slot - 1], 0))
-        scores = constrain(cfg, jax.nn.log_softmax(logits), history, prompt_length, now.count, beam_limits)
+        scores = constrain(cfg, jax.nn.log_softmax(logits), history, prompt_length, now.length, beam_limits)
         scores = now.open.scores[..., None] + scores.reshape(rows, width, -1)
         # Enough candidates that `width` stay open even if every beam could end in every way.
         wanted = min((1 + len(limits.stop_ids)) * width, scores[0].size)
         scores, flat = jax.lax.top_k(scores.reshape(rows, -1), wanted)
         parents, tokens = jnp.divmod(flat, logits.shape[1])
         histories = _take(now.open.history, parents).at[:, :, slot].set(tokens)
-        ends = limits.ends(tokens, now.count)
+        ends = limits.ends(tokens, now.length)
 
         still_open, kept = _best(Beams(histories, jnp.where(ends, -jnp.inf, scores)), width)
         order = (_take(parents, kept) + width * jnp.arange(rows)[:, None]).ravel()
         state = jax.tree.map(lambda leaf: leaf[order], state)
 
         finishes = ends & (jnp.arange(wanted) < width) & ~now.done[:, None]
-        ended = Beams(histories, jnp.where(finishes, scores / (now.count + 1.0) ** cfg.length_penalty, -jnp.inf))
+        ended = Beams(histories, jnp.where(finishes, scores / (now.length + 1.0) ** cfg.length_penalty, -jnp.inf))
         finished, _ = _best(jax.tree.map(lambda *both: jnp.concatenate(both, 1), now.finished, ended), width)
 
-        hopeful_length = limits.most if cfg.early_stopping == "exact" and cfg.length_penalty > 0 else now.count + 1
+        hopeful_length = limits.most if cfg.early_stopping == "exact" and cfg.length_penalty > 0 else now.length + 1
         worst = finished.scores[:, -1]
         done = now.done | (still_open.scores[:, 0] / jnp.float32(hopeful_length) ** cfg.length_penalty <= worst)
         if cfg.early_stopping == "eager":
             done |= worst > -jnp.inf
-        return Search(state, still_open, finished, done, now.count + 1)
+        return Search(state, still_open, finished, done, now.length + 1)
 
     nothing = Beams(
         new_history(batch.sequence, new_tokens)[:, None].repeat(width, 1), jnp.full((rows, width), -jnp.inf)
@@ -69,7 +69,7 @@ def beam_search(
         open=nothing._replace(scores=nothing.scores.at[:, 0].set(0)),
         finished=nothing,
         done=~jnp.asarray(batch.sequence.real[:, -1]),
-        count=jnp.int32(0),
+        length=jnp.int32(0),
     )
     return jax.lax.while_loop(lambda now: ~now.done.all(), extend, first).finished.history[:, 0]
 

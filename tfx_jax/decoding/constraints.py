@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
-from tfx_jax.batch import Sequence
+from tfx_jax.batch import AnyArray, Sequence
 from tfx_jax.decoding.config import DecodingConfig
 
 EMPTY = -1  # A slot of the history that holds no token.
@@ -17,7 +17,7 @@ class Limits(NamedTuple):
 
     least: Int[Array, "b"]
     most: Int[Array, "b"]
-    stop_ids: Int[Array, "stops"]
+    stop_ids: Int[AnyArray, "stops"]
 
     def ends(self, tokens: Int[Array, "b ..."], count: Int[Array, ""]) -> Bool[Array, "b ..."]:
         """Whether each token, as new token number `count` from 0, is the last."""

@@ -17,7 +17,7 @@ class Samples(NamedTuple):
     state: Any
     history: Int[Array, "b total"]  # The prompts, then the new tokens, then EMPTY.
     done: Bool[Array, "b"]
-    count: Int[Array, ""]
+    length: Int[Array, ""]  # Of the new text so far.
 
 
 def begin(decoder: Decoder, batch: Batch, new_tokens: int) -> tuple[Any, Samples]:
@@ -39,19 +39,19 @@ def advance(
     """Continues until every row has ended or has `until` new tokens. A row's text depends on its own seed alone."""
 
     def add_token(now: Samples) -> Samples:
-        slot = prompt_length + now.count
+        slot = prompt_length + now.length
         logits, state = decoder.step(shared, now.state, jnp.maximum(now.history[:, slot - 1], 0))
-        logits = constrain(cfg, logits, now.history, prompt_length, now.count, limits)
+        logits = constrain(cfg, logits, now.history, prompt_length, now.length, limits)
         if cfg.temperature:
             logits = keep_likeliest(logits / cfg.temperature, cfg.top_k, cfg.top_p)
-            uniform = jax.vmap(lambda seed: jax.random.uniform(jax.random.fold_in(jax.random.key(seed), now.count)))
+            uniform = jax.vmap(lambda seed: jax.random.uniform(jax.random.fold_in(jax.random.key(seed), now.length)))
             tokens = draw(logits, uniform(seeds))
         else:
             tokens = logits.argmax(-1)
         history = now.history.at[:, slot].set(jnp.where(now.done, EMPTY, tokens))
-        return Samples(state, history, now.done | limits.ends(tokens, now.count), now.count + 1)
+        return Samples(state, history, now.done | limits.ends(tokens, now.length), now.length + 1)
 
-    return jax.lax.while_loop(lambda now: (now.count < until) & ~now.done.all(), add_token, samples)
+    return jax.lax.while_loop(lambda now: (now.length < until) & ~now.done.all(), add_token, samples)
 
 
 def keep_likeliest(logits: Float[Array, "b v"], top_k: int | None, top_p: float) -> Float[Array, "b v"]:

@@ -38,7 +38,7 @@ class Checkpoint:
         row = min(values["model.max_length"], _QUESTION_ROW if values["objective.name"] == "qa" else _LONGEST_ROW)
         if has_source:
             values["decoding.max_new_tokens"] = values["decoding.max_new_tokens"] or min(row, _TARGET_TOKENS)
-        self.values = values | {"data.tokenizer": model, "data.length": row}  # Our dotted keys.
+        self.values: dict[str, Any] = values | {"data.tokenizer": model, "data.length": row}  # Our dotted keys.
 
     def read_variables(self, cfg: ModelConfig, shapes: Any) -> dict[str, Any]:
         """The "params" that `shapes` asks for, and as "unused" whatever else the file rightly holds, such as a pooler.

@@ -43,8 +43,8 @@ class Dense(nn.Module):
         rows = x.reshape(-1, fan_in)  # As a plain matrix product, XLA needs fewer transposes.
         y = rows @ self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
         if self.has_variable("params", "lora_up"):  # Only while LoRA trains.
-            down, up = (self.get_variable("params", name).astype(x.dtype) for name in ("lora_down", "lora_up"))
-            y += rows @ down @ up
+            params = self.variables["params"]
+            y += rows @ params["lora_down"].astype(x.dtype) @ params["lora_up"].astype(x.dtype)
         if self.bias:
             y += self.param("bias", nn.initializers.zeros, (self.features,)).astype(x.dtype)
         return y.reshape(*x.shape[:-1], self.features)

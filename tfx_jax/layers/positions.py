@@ -113,4 +113,4 @@ def rotate(x: Float[Array, "b h t c"], angles: Float[Array, "b t half"]) -> Floa
 
 
 def _angles(positions: Int[AnyArray, "b t"], size: int, base: float) -> Float[Array, "b t half"]:
-    return positions[..., None] * jnp.asarray(base ** (-np.arange(0, size, 2) / size), jnp.float32)
+    return jnp.asarray(positions)[..., None] * jnp.asarray(base ** (-np.arange(0, size, 2) / size), jnp.float32)

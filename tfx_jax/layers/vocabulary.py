@@ -107,7 +107,7 @@ def _sum_over_slices(loss: Callable[..., Array], vocabulary: Vocabulary, x: Arra
 def _sum_and_gradients(
     loss: Callable[..., Array], vocabulary: Vocabulary, x: Array, target: Target
 ) -> tuple[Array, tuple[Vocabulary, Array]]:
-    def add_slice(so_far: Vocabulary, piece: tuple[Array, Target]) -> tuple[Vocabulary, tuple[Array, Array]]:
+    def add_slice(so_far: Vocabulary, piece: tuple[Array, Target]) -> tuple[Vocabulary, Any]:
         value, (of_vocabulary, of_x) = jax.value_and_grad(loss, (0, 1))(vocabulary, *piece)
         return jax.tree.map(jnp.add, so_far, of_vocabulary), (value, of_x)
 

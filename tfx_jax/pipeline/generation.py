@@ -53,7 +53,7 @@ class Generator:
         )
         # A language model goes astray past the positions it was trained on; a translator seldom does.
         self.positions = model.max_length if not self.conditional or model.positions.kind == "learned" else None
-        stops = {name: self.tokenizer.backend.token_to_id(name) for name in cfg.stop_tokens}
+        stops: dict[str, Any] = {name: self.tokenizer.backend.token_to_id(name) for name in cfg.stop_tokens}
         require(None not in stops.values(), f"Each of stop_tokens must be one token of the vocabulary: {stops}.")
         self.stop_ids = sorted({self.tokenizer.eos, *stops.values()})
         for forced in (cfg.forced_first, cfg.forced_last):

@@ -71,7 +71,7 @@ def trace(objective: Objective, variables: Variables, example: Example) -> Trace
             hidden=np.array(stack["hidden"], np.float32)[:, 0],
             attention=weights("attention"),
             probabilities=probabilities,
-            cross_attention=source and weights("cross_attention"),
+            cross_attention=weights("cross_attention") if source else None,
             source=source,
         )
 

@@ -82,9 +82,9 @@ def _fill_masks(objective: Objective, variables: Variables, inputs: list[Record]
     """Each text's first mask at the top level, and all of them under "masks"."""
     tokenizer, (examples, _, _) = objective.tokenizer, _framed(objective, inputs)
     for example, (values, place) in zip(examples, inputs, strict=True):
-        name = tokenizer.backend.id_to_token(tokenizer.mask)
         require(
-            tokenizer.mask in example.tokens or not values[0].strip(), f"{place}: has no {name}. Put one at the gap."
+            tokenizer.mask in example.tokens or not values[0].strip(),
+            f"{place}: has no {tokenizer.mask_text}. Put one at the gap.",
         )
     _, outputs = run(_masked_hidden, objective, variables, rows_of(examples))
     at_masks = [hidden[example.tokens == tokenizer.mask] for example, hidden in zip(examples, outputs, strict=True)]

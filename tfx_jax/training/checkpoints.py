@@ -26,6 +26,8 @@ class Progress:
     tokens: int = 0
     train_seconds: float = 0.0
     compile_seconds: float = 0.0
+    valid_seconds: float = 0.0  # This and the next are part of train_seconds.
+    save_seconds: float = 0.0
     best: float | None = None
     chosen: list[int] = field(default_factory=list)  # The checkpoints whose mean is the run's model, if not the last.
 

@@ -87,12 +87,15 @@ class Loop:
                 if save and cfg.average_last > 1:
                     progress.chosen = [*progress.chosen, step][-cfg.average_last :]
                 if evaluate:
-                    self.logs.valid(step, valid := self.validate(merged(state.variables)))
+                    with clock.part("valid"):
+                        self.logs.valid(step, valid := self.validate(merged(state.variables)))
                     if cfg.best_metric and _improves(cfg.best_metric, valid[cfg.best_metric], progress.best):
                         progress.best, progress.chosen, keep = valid[cfg.best_metric], [step], True
                 if save or keep:  # After the logs, so that no checkpoint is ahead of them.
-                    self.checkpoints.save(state, _timed(progress, before, clock))
-            self.checkpoints.wait()
+                    with clock.part("save"):
+                        self.checkpoints.save(state, _timed(progress, before, clock))
+            with clock.part("save"):
+                self.checkpoints.wait()
             return state, _timed(progress, before, clock), valid
 
     def _load(self, step: int) -> tuple[Batch, int]:
@@ -105,6 +108,8 @@ def _timed(progress: Progress, before: Progress, clock: Clock) -> Progress:
         progress,
         train_seconds=before.train_seconds + clock.other_seconds,
         compile_seconds=before.compile_seconds + clock.compile_seconds,
+        valid_seconds=before.valid_seconds + clock.parts["valid"],
+        save_seconds=before.save_seconds + clock.parts["save"],
     )
 
 
