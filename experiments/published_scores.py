@@ -3,8 +3,8 @@
     python experiments/published_scores.py DATA [ROW ...]
 
 DATA holds lambada/test.jsonl.gz, wikitext2/test.txt.gz, wmt14/newstest2014.{en,de}, sst2/dev.tsv,
-squad1/dev-v1.1.json.gz, dialogsum/dev.jsonl, and GLUE's mrpc/ and rte/. `wikitext2` and `summaries` need
-`transformers`. Finished rows are kept in the workdir, so the command can be stopped and repeated.
+squad1/dev-v1.1.json.gz, dialogsum/dev.jsonl, and GLUE's mrpc/ and rte/. `wikitext2_start` and `summaries`
+need `transformers`. Finished rows are kept in the workdir, so the command can be stopped and repeated.
 """
 
 import argparse
@@ -28,23 +28,29 @@ def lambada(flags: argparse.Namespace) -> Row:
 
 
 def wikitext2(flags: argparse.Namespace) -> Row:
-    import torch
-    import transformers
+    perplexity = tfx_jax.evaluate(tfx_jax.load(f"hf:{GPT2}"), flags.data / "wikitext2/test.txt.gz")["perplexity"]
+    return "GPT-2, WikiText-2: perplexity by token, in windows of 1,024", f"{perplexity:.2f}", "29.41 (detokenised)"
 
-    path = flags.data / "wikitext2/test.txt.gz"
-    ours = tfx_jax.evaluate(tfx_jax.load(f"hf:{GPT2}"), path)["perplexity"]
-    model, tokenizer = (
-        transformers.GPT2LMHeadModel.from_pretrained(GPT2),
-        transformers.AutoTokenizer.from_pretrained(GPT2),
+
+def wikitext2_start(flags: argparse.Namespace) -> Row:
+    import torch
+    import transformers as hf
+
+    text, path = (
+        gzip.decompress((flags.data / "wikitext2/test.txt.gz").read_bytes()).decode()[:100_000],
+        flags.workdir / "start.txt",
     )
-    stream = torch.tensor([50256, *tokenizer(gzip.decompress(path.read_bytes()).decode()).input_ids, 50256])
+    path.write_text(text, encoding="utf-8")
+    ours = tfx_jax.evaluate(tfx_jax.load(f"hf:{GPT2}"), path)["perplexity"]
+    model, tokenizer = hf.GPT2LMHeadModel.from_pretrained(GPT2), hf.AutoTokenizer.from_pretrained(GPT2)
+    stream = torch.tensor([50256, *tokenizer(text).input_ids, 50256])
     with torch.no_grad():
         total = sum(
             torch.nn.functional.cross_entropy(model(inputs[None]).logits[0], targets, reduction="sum").item()
             for inputs, targets in zip(stream[:-1].split(1024), stream[1:].split(1024), strict=True)
         )
-    theirs = f"{math.exp(total / (len(stream) - 1)):.2f} (`transformers`); 29.41 (the paper, detokenised)"
-    return "GPT-2, WikiText-2: perplexity in windows of 1,024", f"{ours:.2f}", theirs
+    theirs = f"{math.exp(total / (len(stream) - 1)):.3f} (`transformers`)"
+    return "The same, on its first 100,000 characters", f"{ours:.3f}", theirs
 
 
 def newstest(flags: argparse.Namespace) -> Row:
@@ -108,7 +114,7 @@ def glue(task: str, rows: int, published: str, flags: argparse.Namespace) -> Row
     return f"BERT-base fine-tuned here, {task.upper()} dev: accuracy, one seed", f"{accuracy:.2%}", published
 
 
-ROWS = {row.__name__: row for row in (lambada, wikitext2, newstest, sst2, squad, summaries)} | {
+ROWS = {row.__name__: row for row in (lambada, wikitext2, wikitext2_start, newstest, sst2, squad, summaries)} | {
     "mrpc": functools.partial(glue, "mrpc", 12, "84.07%"),
     "rte": functools.partial(glue, "rte", 16, "65.70%"),
 }

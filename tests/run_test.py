@@ -97,7 +97,7 @@ def test_the_runs_model_is_the_mean_of_its_last_checkpoints_wherever_it_is_moved
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"model.width": 32, "seed": 1}, "seed was 0, now 1; model.width was 16, now 32"),
+        ({"model.width": 32, "seed": 1}, "model.width was 16, now 32; seed was 0, now 1"),
         ({"train.steps": 3}, "train.steps came to 6, now only 3"),
     ],
 )

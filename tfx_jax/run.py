@@ -149,7 +149,7 @@ def _run(record: Record, objective: Objective, plan: Plan, scorers: dict[str, Va
     is_last = progress.chosen in ([], [progress.step])
     model = as_model(cfg, objective, merged(state.variables) if is_last else read_variables(folder.checkpoints))
     if valid is not None or not (folder.path / "summary.json").exists():
-        known = {"valid": valid} if is_last and (slow or cfg.objective.name != "seq2seq") else {}
+        known = {"valid": valid} if is_last and (slow or not scorers["valid"].generates) else {}
         summary = {
             "steps": progress.step,
             "tokens": progress.tokens,

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfx_jax.console import say
+from tfx_jax.data import tfds
 from tfx_jax.data.builtin import BUILTIN
+from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
@@ -53,7 +55,7 @@ class Validation:
     """A mixture's score is its parts' weighted mean, and each part's own is given after its spec."""
 
     def __init__(self, parts: list[Part], cfg: RunConfig, tokenizer: Tokenizer) -> None:
-        self._parts = parts
+        self._parts, self.generates = parts, any(part.objective == "seq2seq" for part in parts)
         self._evaluators = [
             Evaluator(make_objective(cfg, tokenizer, part.objective), part.corpus, cfg.data.bleu_words)
             for part in parts
@@ -83,14 +85,19 @@ def _parts(cfg: RunConfig, split: str) -> list[Part]:
             name == cfg.objective.name or (issubclass(kind, NextToken) and issubclass(cfg.objective.kind, NextToken)),
             f"data.{split} mixes {name} with {cfg.objective.name}. Only objectives that write text share a network.",
         )
-        parts.append(Part(Corpus(ingredient.spec, kind.layout, ingredient), name, ingredient.weight))
+        spec = tfds.with_split(ingredient.spec, "validation" if split == "valid" else split)
+        parts.append(Part(Corpus(spec, kind.layout, ingredient), name, ingredient.weight))
     return parts
 
 
 def _report_overlap(corpus: Corpus, training: list[Corpus]) -> None:
-    inputs = [record.values[:-1] for record in corpus]
-    unseen = set(inputs)
-    for other in training:
-        unseen.difference_update(record.values[:-1] for record in other)
-    if seen := sum(values not in unseen for values in inputs):
-        say(f"Warning: {seen} of the {len(inputs)} rows in {corpus} also occur in training, which flatters its scores.")
+    def count() -> list[int]:
+        inputs = [record.values[:-1] for record in corpus]
+        unseen = set(inputs)
+        for other in training:
+            unseen.difference_update(record.values[:-1] for record in other)
+        return [sum(values not in unseen for values in inputs), len(inputs)]
+
+    seen, total = remembered(fingerprint_of("overlap", [part.fingerprint for part in (corpus, *training)]), count)
+    if seen:
+        say(f"Warning: {seen} of the {total} rows in {corpus} also occur in training, which flatters its scores.")

@@ -1,6 +1,7 @@
 import gzip
 import json
 
+import pyarrow.parquet
 import pytest
 
 from tests.support import corpus_of
@@ -35,6 +36,14 @@ def read(folder, name, content, layout, **reading):
 )
 def test_a_table_reads_the_same_however_it_was_saved(name, content, tmp_path):
     assert read(tmp_path, name, content, "labelled") == ROWS
+
+
+def test_parquet_and_both_kinds_of_json(tmp_path):
+    rows = [{"id": None, "text": text, "label": int(label)} for text, label in ROWS]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "rows")
+    assert read(tmp_path, "a.parquet", (tmp_path / "rows").read_bytes(), "labelled") == ROWS
+    for content in (json.dumps(rows), json.dumps(rows, indent=1), "\n".join(map(json.dumps, rows))):
+        assert read(tmp_path, "a.json", content, "labelled") == ROWS
 
 
 def test_columns_by_name_by_number_and_nested(tmp_path):

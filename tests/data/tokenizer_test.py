@@ -1,12 +1,11 @@
 import os
 from unittest import mock
 
-import numpy as np
 import pytest
 
 from tests.support import byte_tokenizer, corpus_of, prose
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.store import STARTS_SENTENCE, tokenize
+from tfx_jax.data.store import tokenize
 from tfx_jax.data.tokenizer_training import Needs, make_tokenizer
 
 AWKWARD = "  naïve  café\t😀 北京。\n\n  end <mask> </s> [SEP] <extra_id_0> <0xE4> "
@@ -42,9 +41,9 @@ def test_training_twice_gives_the_same_tokenizer(spec, tmp_path, monkeypatch):
 def test_a_long_document_is_stored_with_the_tokens_it_has_whole(spec, tmp_path):
     text = "\n\n  ".join(prose(seed, 40) for seed in range(150))
     tokenizer = make_tokenizer(spec, [corpus_of(tmp_path, TEXTS, "training.jsonl")], Needs())
-    documents = tokenize(corpus_of(tmp_path, ["short", text]), tokenizer, marks=True)
+    documents = tokenize(corpus_of(tmp_path, ["short", text]), tokenizer, boundaries=True)
     assert documents[1].tolist() == tokenizer.encode(text) and documents.num_bytes == 5 + len(text)
-    assert np.count_nonzero(documents.marks & STARTS_SENTENCE) == 1 + 150 * 40
+    assert len(documents.sentence_starts) == 1 + 150 * 40
 
 
 def test_a_changed_file_or_tokenizer_never_hits_the_cache(tmp_path):

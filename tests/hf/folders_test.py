@@ -24,7 +24,8 @@ LABELS = {"objective.labels": "no,maybe,yes"}
         ("bart", {}, "BartForConditionalGeneration"),
         ("bert", {}, "BertForPreTraining"),
         ("albert", {}, "AlbertForPreTraining"),
-        ("roberta", {"objective.name": "tag"} | LABELS, "RobertaForTokenClassification"),
+        ("roberta", {}, "RobertaForMaskedLM"),
+        ("bert", {"objective.name": "tag"} | LABELS, "BertForTokenClassification"),
         ("electra", {"objective.name": "classify"} | LABELS, "ElectraForSequenceClassification"),
     ],
 )

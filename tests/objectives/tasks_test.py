@@ -8,6 +8,7 @@ from tfx_jax.data.annotated import Answer
 from tfx_jax.data.files import Record
 from tfx_jax.errors import UserError
 from tfx_jax.objectives.tag import entities
+from tfx_jax.objectives.task import label_names
 
 
 def perfect_logits(example, outputs):
@@ -56,7 +57,8 @@ def test_entities_in_each_scheme(tags, expected):
 
 def test_labels_by_name_or_index_and_the_place_of_an_unknown_one():
     task = build("bert", {"objective.name": "classify", "objective.labels": "no,yes"})
-    assert [task.label_id(label, "") for label in ("yes", " no ", "1")] == [1, 0, 1]
+    assert [task.label_id(label, "") for label in ("Yes", " no ", "1")] == [1, 0, 1]
+    assert label_names(["yes", "No ", "yes", "YES", "10", "9"]) == ("9", "10", "No", "yes")
     with pytest.raises(UserError, match=r"dev\.tsv:7: the label 'maybe'"):
         task.encode([Record(("text", "maybe"), "dev.tsv:7")], labelled=True)
 

@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import numpy as np
 import optax
@@ -48,7 +50,10 @@ DECAYED = named("kernel", "embedding")
 def test_each_optimizer_is_optaxs_with_decay_on_weights_alone(name, decay, theirs):
     cfg = OptimizerConfig(name=name, learning_rate=0.01, warmup_steps=0, final_rate=1.0, weight_decay=decay, clip=0.5)
     if name == "muon":
-        muon = optax.chain(optax.contrib.scale_by_muon(), optax.scale(-0.01 * 0.2 * 6**0.5))
+        axes = functools.partial(jax.tree.map, lambda _: optax.contrib.MuonDimensionNumbers())
+        muon = optax.chain(
+            optax.contrib.scale_by_muon(weight_dimension_numbers=axes), optax.scale(-0.01 * 0.2 * 6**0.5)
+        )
         theirs = optax.partition({True: muon, False: optax.adam(0.01, b2=0.95)}, named("kernel"))
     expected = after_two_steps(optax.chain(optax.clip_by_global_norm(0.5), theirs))
     assert_trees_close(after_two_steps(make_optimizer(cfg, 10)), expected, atol=1e-6)

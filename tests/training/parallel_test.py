@@ -19,7 +19,7 @@ SPLITS = {"jit": {}, "pmap": {"parallel.mode": "pmap"}, "accumulated": {"train.a
 CASES = {
     "gpt": ("gpt2", {}, ["jit", "pmap", "accumulated"]),
     "electra": ("electra", {"objective.sampled_softmax": 32}, ["pmap", "accumulated"]),
-    "batch_norm": ("bert", {"model.norm.kind": "batch", "model.bias": False}, ["jit", "pmap"]),
+    "batch_norm": ("bert", {"model.norm.kind": "batch", "model.bias": False, "data.length": 48}, ["jit", "pmap"]),
 }
 
 
@@ -34,7 +34,7 @@ def losses(case, split, folder):
 
 @pytest.mark.parametrize("case", CASES)
 def test_one_device_eight_devices_and_accumulation_agree(case, tmp_path):
-    corpus_of(tmp_path, [prose(seed, 12 if case == "gpt" else 9) for seed in range(12)])
+    corpus_of(tmp_path, [prose(seed, 9 if case == "electra" else 12) for seed in range(12)])
     result = python("-m", "tests.training.parallel_test", case, tmp_path, devices=8)
     assert result.returncode == 0, result.stderr
     assert "8 x cpu" in result.stderr

@@ -11,7 +11,8 @@ from tfx_jax.cli.flags import program
 from tfx_jax.cli.generate import print_stream
 from tfx_jax.cli.streams import print_json, print_metrics
 from tfx_jax.console import say
-from tfx_jax.data.corpus import fingerprint_of
+from tfx_jax.data.cache import fingerprint_of
+from tfx_jax.data.text import LongText, pieces
 from tfx_jax.errors import require
 from tfx_jax.loading import is_inherited
 from tfx_jax.objectives.causal import NextToken
@@ -57,7 +58,7 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
 
 def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
     corpus = find_splits(cfg)["valid"][0].corpus
-    values = next(iter(corpus)).values
+    values = ("",) if corpus.token_files else next(iter(corpus)).values
     if isinstance(model.objective, NextToken):
         prompt = cfg.sample_prompt or _opening(model, values[0], whole=corpus.layout == "pair")
         print(f"Sample for {prompt!r}:")
@@ -77,9 +78,9 @@ def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
     say(f"\nNext: {program()} {command[0]} " + " ".join(f"{name}={shlex.quote(value)}" for name, _, value in flags))
 
 
-def _opening(model: Model, text: str, whole: bool) -> str:
+def _opening(model: Model, text: str | LongText, whole: bool) -> str:
     """The first tokens of a validation text, or as much of a source as surely fits."""
     setting = model.objective.setting
     room = setting.source_length - 2 if setting.source_length else setting.length // 3
-    ids = model.tokenizer.encode(text[:2000].strip())
+    ids = model.tokenizer.encode(next(pieces(text))[0].strip())
     return model.tokenizer.decode(ids[: max(room if whole else min(room, 8), 1)]).rstrip("\ufffd")

@@ -4,12 +4,11 @@ import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfx_jax.data import columns
 from tfx_jax.data.config import ReadingConfig
-from tfx_jax.data.files import Record, format_of, open_text
-from tfx_jax.data.tables import parse_json
+from tfx_jax.data.files import Record, format_of, lines_of, open_text, parse_json, read_whole
 from tfx_jax.errors import UserError, require
 
 _CONLLU_COLUMNS = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
@@ -25,7 +24,7 @@ def read_conll(path: Path, cfg: ReadingConfig) -> Iterator[Record]:
     universal = format_of(path) == "conllu"
     chosen: list[int] = []
     with open_text(path, cfg.encoding) as file:
-        for blank, lines in itertools.groupby(enumerate(file, 1), key=lambda item: not item[1].strip()):
+        for blank, lines in itertools.groupby(enumerate(lines_of(file, path), 1), key=lambda item: not item[1].strip()):
             words = []
             for number, line in () if blank else lines:
                 cells = [cell.strip(" ") for cell in re.split("\t" if "\t" in line else " +", line.strip(" \t\n"))]
@@ -48,15 +47,17 @@ def read_conll(path: Path, cfg: ReadingConfig) -> Iterator[Record]:
 
 def read_squad(path: Path, cfg: ReadingConfig) -> Iterator[Record]:
     """SQuAD 1.1 and 2.0. A question that the passage does not answer has no answers."""
-    with open_text(path, cfg.encoding) as file:
-        text = file.read()
+    text = read_whole(path, cfg.encoding)
     lines = _lines_of(text, '"question"')
     try:
         for article in parse_json(text, path)["data"]:
             for paragraph in article["paragraphs"]:
                 for item in paragraph["qas"]:
                     place = f"{path}:{next(lines, 1)} (question {item.get('id', item['question'])})"
-                    answers = tuple(_answer(raw, paragraph["context"], place) for raw in item.get("answers", ()))
+                    answers = tuple(
+                        checked_answer(raw["text"], raw["answer_start"], paragraph["context"], place)
+                        for raw in item.get("answers", ())
+                    )
                     yield Record((paragraph["context"], item["question"].strip(), answers), place)
     except (KeyError, TypeError, AttributeError) as error:
         raise UserError(
@@ -65,8 +66,7 @@ def read_squad(path: Path, cfg: ReadingConfig) -> Iterator[Record]:
         ) from None
 
 
-def _answer(raw: dict[str, Any], passage: str, place: str) -> Answer:
-    text, start = raw["text"], raw["answer_start"]
+def checked_answer(text: str, start: int, passage: str, place: str) -> Answer:
     found = passage[start : start + len(text)]
     if found != text or start < 0 or not text.strip():
         raise UserError(

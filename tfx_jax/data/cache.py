@@ -1,9 +1,12 @@
 """Folders that are built once, whole or not at all, however many runs ask for them."""
 
+import hashlib
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from filelock import FileLock
 
 from tfx_jax import runtime
@@ -23,3 +26,12 @@ def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:
                 build(partial)
                 partial.rename(folder)
     return folder
+
+
+def remembered(key: str, compute: Callable[[], Any]) -> np.ndarray:
+    """An array that is slow to compute."""
+    return np.load(cached("arrays", key, lambda folder: np.save(folder / "array.npy", compute())) / "array.npy")
+
+
+def fingerprint_of(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

@@ -1,9 +1,13 @@
 """Cutting documents into parts that fit a model."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Int
 
-from tfx_jax.data.store import STARTS_SENTENCE, Documents
+from tfx_jax.data.cache import fingerprint_of, remembered
+from tfx_jax.data.store import Documents
 
 Spans = Int[np.ndarray, "n 2"]  # Starts and ends in `Documents.tokens`.
 
@@ -21,29 +25,30 @@ class Sentences:
 
     def __init__(self, documents: Documents) -> None:
         self.documents = documents
-        self.starts = np.flatnonzero(documents.marks & STARTS_SENTENCE)
-        self._edges = np.union1d(self.starts, documents.offsets[1:] - 1)
+        self.starts = documents.sentence_starts
 
     def document_at(self, position: int) -> tuple[int, int]:
         after = self.documents.offsets.searchsorted(position, "right")
-        return self.documents.offsets[after - 1], self.documents.offsets[after] - 1
+        return self.documents.offsets.item(after - 1), self.documents.offsets.item(after) - 1
 
     def fill(self, start: int, limit: int) -> int:
         """The end of as many whole sentences of one document as fit `limit`. One that is too long alone is cut."""
-        bound = min(start + limit, self.document_at(start)[1])
-        end = self._edges[self._edges.searchsorted(bound, "right") - 1]
-        return end if start < end <= bound else bound
+        if (end := self.document_at(start)[1]) <= start + limit:
+            return end
+        end = self.starts.item(self.starts.searchsorted(start + limit, "right") - 1)
+        return end if start < end <= start + limit else start + limit
 
     def inside(self, start: int, end: int) -> Int[np.ndarray, "n"]:
         """The starts of the sentences that follow another within a span."""
         return self.starts[self.starts.searchsorted(start, "right") : self.starts.searchsorted(end)]
 
     def chunks(self, limit: int) -> Spans:
-        spans = []
-        for start, after in zip(self.documents.offsets[:-1].tolist(), self.documents.offsets[1:].tolist(), strict=True):
-            while start < after - 1:
-                spans.append((start, start := self.fill(start, limit)))
-        return np.array(spans, int).reshape(-1, 2)
+        def spans() -> Iterator[tuple[int, int]]:
+            for start, after in itertools.pairwise(map(int, self.documents.offsets)):
+                while start < after - 1:
+                    yield start, (start := self.fill(start, limit))
+
+        return remembered(fingerprint_of("chunks", self.documents.key, limit), lambda: np.fromiter(spans(), (int, 2)))
 
 
 def windows(length: int, room: int) -> list[tuple[int, int]]:

@@ -12,7 +12,7 @@ from tfx_jax.errors import UserError, require
 #   choice    (text, choices as a list or one by one, label)
 Layout = Literal["text", "pair", "labelled", "tagged", "question", "input", "choice"]
 
-_FIRST = ("text", "source", "src", "sentence", "sentence1", "text_a", "premise", "question", "question1", "#1 string",
+_FIRST = ("text", "source", "src", "question", "sentence", "sentence1", "text_a", "premise", "question1", "#1 string",
           "prompt", "input", "content", "document", "article", "dialogue", "review")  # fmt: skip
 _SECOND = ("sentence2", "text_b", "hypothesis", "question2", "#2 string", "pair", "context", "sentence")
 _TARGET = ("target", "tgt", "translation", "summary", "highlights", "output", "completion")
@@ -24,6 +24,7 @@ _WANTED: dict[str, tuple[Sequence[int], str]] = {
     "labelled": ((2, 3), "TEXT,LABEL or TEXT,TEXT,LABEL"),
     "tagged": ((2,), "WORDS,TAGS"),
     "choice": (range(3, 29), "TEXT,CHOICES,LABEL or TEXT,CHOICE,CHOICE...,LABEL"),
+    "question": ((4,), "PASSAGE,QUESTION,ANSWERS,STARTS"),
     "input": ((1, 2), "TEXT or TEXT,TEXT"),
 }
 
@@ -54,6 +55,7 @@ def choose(names: list[str], columns: tuple[str, ...], layout: Layout, place: st
         "labelled": [*usual(_FIRST, _SECOND), *label] if label and usual(_FIRST) else [],
         "tagged": usual(("tokens", "words"), ("tags", "ner_tags", "labels")),
         "choice": usual((*_FIRST, "context", "ctx"), ("choices", "endings", "options"), (*_LABEL, "answer")),
+        "question": usual(("context",), ("question",), ("answers.text",), ("answers.answer_start",)),
         "input": usual(_FIRST, _SECOND),
     }
     if len(guesses[layout]) in counts:

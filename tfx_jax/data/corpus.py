@@ -5,19 +5,21 @@ import hashlib
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from tfx_jax.console import say_once
 from tfx_jax.data import files, readers
+from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
 from tfx_jax.data.files import Record
 from tfx_jax.errors import require
 
 _FEW_DOCUMENTS = 10  # With fewer, a whole one is too much to hold out.
-_MOST_HELD_OUT_RECORDS, _MOST_HELD_OUT_CHARACTERS = 2000, 2_000_000
+_MOST_HELD_OUT_RECORDS, _LONGEST_HELD_OUT_END = 2000, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,24 @@ class Corpus:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the content and the way it is read, and not of names or times."""
+        return fingerprint_of(self._content, self.reading.prefix, self.part, self.holdout, self.limit)
+
+    @functools.cached_property
+    def token_files(self) -> list[Path]:
+        """Its files, if they are already tokenized."""
         sides = readers.locate(self.spec, self.layout)
-        content = [[(files.format_of(path), files.digest(path)) for path in paths] for paths in sides]
-        builtin = None if sides else [record.values for record in readers.read(self.spec, self.reading, self.layout)]
-        reading = (self.reading.columns, self.reading.header, self.reading.encoding, self.reading.prefix)
-        return fingerprint_of(content, builtin, reading, self.layout, self.part, self.holdout, self.limit)
+        return (
+            sides[0] if self.layout == "text" and sides and all(files.format_of(p) == "bin" for p in sides[0]) else []
+        )
+
+    def cut(self, length: int) -> int:
+        """Where the held-out end of a single text begins."""
+        return max(int(length * (1 - self.holdout)), length - _LONGEST_HELD_OUT_END)
+
+    @functools.cached_property
+    def _content(self) -> str:
+        reading = self.reading.columns, self.reading.header, self.reading.encoding
+        return fingerprint_of(readers.content_of(self.spec, self.layout), reading, self.layout)
 
     def _filled(self) -> Iterator[Record]:
         blank = filled = 0
@@ -64,19 +79,20 @@ class Corpus:
     def _split(self) -> Iterator[Record]:
         """Records are held out by a hash of their first field, so copies of a text are never on both sides."""
         held_out = self.part == "held out"
-        hashes = np.unique(np.fromiter(map(_hash, self._filled()), np.uint64))
-        if self.layout == "text" and len(hashes) < _FEW_DOCUMENTS:
+        distinct, threshold = remembered(fingerprint_of(self._content, self.holdout), self._survey).tolist()
+        if self.layout == "text" and distinct < _FEW_DOCUMENTS:
             for (text,), place in self._filled():
-                cut = max(int(len(text) * (1 - self.holdout)), len(text) - _MOST_HELD_OUT_CHARACTERS)
+                cut = self.cut(len(text))
                 yield Record((text[cut:] if held_out else text[:cut],), place)
-        elif len(hashes):
-            require(len(hashes) > 1, f"{self.spec}: one example is too few to hold some out. Set data.valid.")
-            count = np.clip(round(self.holdout * len(hashes)), 1, min(_MOST_HELD_OUT_RECORDS, len(hashes) - 1))
-            yield from (record for record in self._filled() if (_hash(record) < hashes[count]) == held_out)
+        else:
+            require(distinct != 1, f"{self.spec}: one example is too few to hold some out. Set data.valid.")
+            yield from (record for record in self._filled() if (_hash(record) < threshold) == held_out)
 
-
-def fingerprint_of(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    def _survey(self) -> np.ndarray:
+        """How many distinct records there are, and the hash below which they are held out."""
+        hashes = np.unique(np.fromiter(map(_hash, self._filled()), np.uint64))
+        count = min(max(round(self.holdout * len(hashes)), 1), _MOST_HELD_OUT_RECORDS, len(hashes) - 1)
+        return np.array([len(hashes), int(hashes[count]) if len(hashes) else 0], np.uint64)
 
 
 def _hash(record: Record) -> int:

@@ -4,12 +4,19 @@ import contextlib
 import glob
 import gzip
 import hashlib
+import json
+import re
+import time
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.errors import UserError, require
+
+LONGEST_RECORD = 100_000_000  # Characters in a line or a .json file. Plain text has no limit.
+_TOO_LONG = f"is over the limit of {LONGEST_RECORD:,} characters for one record."
 
 
 class Record(NamedTuple):
@@ -35,8 +42,45 @@ def format_of(path: Path) -> str:
 
 
 def digest(path: Path) -> str:
-    with _open(path, "rb", unzip=False) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+    """Of a file's bytes. A large file that has not been touched since it was last hashed is not read again."""
+
+    def compute() -> str:
+        with _open(path, "rb", unzip=False) as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[call-overload]
+
+    stat = path.stat()
+    # No program can set the change time, but a second write within its resolution would not move it.
+    if stat.st_size < 2**23 or time.time() - stat.st_ctime < 3:
+        return compute()
+    return str(
+        remembered(
+            fingerprint_of(path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns), compute
+        )
+    )
+
+
+def lines_of(file: IO[str], path: Path) -> Iterator[str]:
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_RECORD + 1), ""), 1):
+        if len(line) > LONGEST_RECORD:
+            raise UserError(f"{path}:{number}: {_TOO_LONG} Put each record on a line of its own, or use a .txt file.")
+        yield line
+
+
+def read_whole(path: Path, encoding: str) -> str:
+    with open_text(path, encoding) as file:
+        text = file.read(LONGEST_RECORD + 1)
+    require(len(text) <= LONGEST_RECORD, f"{path}: {_TOO_LONG} Split it, or save it as .jsonl with an object a line.")
+    return text
+
+
+def parse_json(text: str, path: Path, line: int | None = None) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        advice = "Each line must hold one whole object." if line else "Mend it there."
+        raise UserError(
+            f"{path}:{line or error.lineno}: not JSON ({error.msg}, column {error.colno}). {advice}"
+        ) from None
 
 
 @contextlib.contextmanager
@@ -46,9 +90,12 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         with _open(path, "rt", encoding="utf-8-sig" if encoding.lower() in ("utf-8", "utf8") else encoding) as file:
             yield file
     except UnicodeError:
-        with _open(path, "rt", encoding="latin-1") as file:
-            raw = (line.encode("latin-1") for line in file)
-            line = next((n for n, b in enumerate(raw, 1) if "\ufffd" in b.decode(encoding, "replace")), 1)
+        with _open(path, "rt", encoding=encoding, errors="surrogateescape") as file:
+            line = 1
+            with contextlib.suppress(UnicodeError):
+                while (block := file.read(2**20)) and not (bad := re.search("[\udc80-\udcff]", block)):
+                    line += block.count("\n")
+                line += block.count("\n", 0, bad.start()) if block and bad else 0
         raise UserError(
             f"{path}:{line}: this is not {encoding} text. Save the file as UTF-8, or name its encoding in "
             "data.encoding (--encoding outside training), such as cp1252, gb18030 or utf-16."

@@ -3,18 +3,21 @@
 import collections
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from jaxtyping import Int
 
 from tfx_jax.batch import Batch
+from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.data.examples import Example, Examples, collate
 from tfx_jax.data.packing import pack
 
 T = TypeVar("T")
+_MANY = 100_000  # Examples whose packing is worth caching.
 _CYCLE = 10_000  # Rows after which a mixture's pattern repeats; weights are met to one part in this.
 
 
@@ -27,7 +30,9 @@ class Rows:
         row_of = order
         if examples.shape.packed:
             order = np.random.default_rng([*seed, 0]).permutation(order)
-            row_of = pack(examples.sizes[order], np.array(examples.room))
+            sizes, room = np.ascontiguousarray(examples.sizes[order]), np.array(examples.room)
+            key = fingerprint_of("rows", hashlib.sha256(sizes.data).hexdigest(), examples.room)
+            row_of = pack(sizes, room) if len(sizes) < _MANY else remembered(key, lambda: pack(sizes, room))
         self._members = order[np.argsort(row_of, kind="stable")]
         self._offsets = np.concatenate([[0], np.cumsum(np.bincount(row_of))])
         self.shuffled = functools.lru_cache(2)(
@@ -82,12 +87,12 @@ class Plan:
         return source.make(source.shuffled(epoch)[place], epoch) if place < len(source) else []
 
 
-def prefetched(make: Callable[[int], T], numbers: Iterable[int], ahead: int = 2) -> Iterator[T]:
-    """`make` of each number, computed a little in advance by another thread."""
+def prefetched(make: Callable[[Any], T], items: Iterable[Any], ahead: int = 2) -> Iterator[T]:
+    """`make` of each item, computed a little in advance by another thread."""
     pending: collections.deque[Future[T]] = collections.deque()
     with ThreadPoolExecutor(1) as pool:
-        for number in numbers:
-            pending.append(pool.submit(make, number))
+        for item in items:
+            pending.append(pool.submit(make, item))
             if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:

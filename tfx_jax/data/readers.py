@@ -3,35 +3,42 @@
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tfx_jax.console import say_once
-from tfx_jax.data import files
-from tfx_jax.data.annotated import read_conll, read_squad
+from tfx_jax.data import files, tfds
+from tfx_jax.data.annotated import read_conll
 from tfx_jax.data.builtin import BUILTIN
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
-from tfx_jax.data.files import Record, format_of, open_text
-from tfx_jax.data.tables import read_json_lines, read_table
+from tfx_jax.data.files import Record, format_of, lines_of, open_text
+from tfx_jax.data.objects import read_json, read_json_lines, read_parquet
+from tfx_jax.data.tables import read_table
+from tfx_jax.data.text import read_document
 from tfx_jax.errors import UserError, require
 
 # What to take from a folder: the first group of formats that it holds.
+_TABLES = ("tsv", "csv", "jsonl", "json", "parquet")
 _FOLDER_FORMATS: dict[Layout, list[tuple[str, ...]]] = {
-    "text": [("txt", "jsonl"), ("tsv", "csv")],
-    "pair": [("tsv", "csv", "jsonl"), ("txt",)],
-    "labelled": [("tsv", "csv", "jsonl"), ("txt",)],
-    "tagged": [("conll", "conllu"), ("jsonl",)],
-    "choice": [("tsv", "csv", "jsonl")],
-    "question": [("json",)],
-    "input": [("txt", "jsonl"), ("tsv", "csv")],
+    "text": [("txt", "jsonl", "parquet"), _TABLES, ("bin",)],
+    "pair": [_TABLES, ("txt",)],
+    "labelled": [_TABLES, ("txt",)],
+    "tagged": [("conll", "conllu"), ("jsonl", "json", "parquet")],
+    "choice": [_TABLES],
+    "question": [("json", "jsonl", "parquet")],
+    "input": [("txt", "jsonl"), _TABLES],
 }
+_OBJECT_READERS = {"jsonl": read_json_lines, "ndjson": read_json_lines, "json": read_json, "parquet": read_parquet}
 
 
 def is_aligned(spec: str) -> bool:
-    return "," in spec and not Path(spec).expanduser().exists()
+    return "," in spec and not spec.startswith("tfds:") and not Path(spec).expanduser().exists()
 
 
 def locate(spec: str, layout: Layout) -> list[list[Path]]:
-    """The files of a spec: one list, or two for `source,target`. Built-in data has none."""
+    """The files of a spec: one list, or two for `source,target`. Built-in data and TFDS have none."""
+    if spec.startswith("tfds:"):
+        return []
     if spec.startswith("builtin:"):
         require(spec in BUILTIN, f"There is no {spec}. Choose from: {', '.join(BUILTIN)}.")
         require(
@@ -59,10 +66,18 @@ def locate(spec: str, layout: Layout) -> list[list[Path]]:
     raise UserError(f"{spec}: holds no .{' or .'.join(_FOLDER_FORMATS[layout][0])} file. For others, give a glob.")
 
 
+def content_of(spec: str, layout: Layout) -> list[Any]:
+    """What changes if and only if the data does."""
+    if spec.startswith("tfds:"):
+        return tfds.content_of(spec)
+    sides = [[(format_of(path), files.digest(path)) for path in paths] for paths in locate(spec, layout)]
+    return sides or [record.values for record in BUILTIN[spec].read()]
+
+
 def read(spec: str, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
     sides = locate(spec, layout)
     if not sides:
-        yield from BUILTIN[spec].read()
+        yield from tfds.read(spec, cfg.columns, layout) if spec.startswith("tfds:") else BUILTIN[spec].read()
     elif len(sides) == 2:
         yield from _read_aligned(spec, sides, cfg.encoding)
     else:
@@ -72,13 +87,14 @@ def read(spec: str, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
 
 def _read_file(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
     kind = format_of(path)
-    if layout == "question":
-        return read_squad(path, cfg)
-    if kind == "jsonl":
-        return read_json_lines(path, cfg, layout)
+    if kind in _OBJECT_READERS:
+        return _OBJECT_READERS[kind](path, cfg, layout)
     require(
-        kind not in ("json", "parquet", "xlsx", "zip", "bin"),
-        f"{path}: this task does not read .{kind} files. Save the data as .jsonl (an object a line), .csv or .tsv.",
+        kind != "bin", f"{path}: holds token ids, not text. Set data.tokenizer to the one that made them, as hf:ID."
+    )
+    require(
+        kind not in ("xlsx", "zip", "pdf", "docx") and layout != "question",
+        f"{path}: this task does not read .{kind} files. Save the data as .{' or .'.join(_FOLDER_FORMATS[layout][0])}.",
     )
     if layout == "tagged":
         return read_conll(path, cfg)
@@ -86,14 +102,13 @@ def _read_file(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Recor
         return read_table(path, cfg, layout)
     if layout == "input":
         return _lines([path], cfg.encoding)
-    with open_text(path, cfg.encoding) as file:
-        return iter([Record((file.read(),), str(path))])
+    return iter([Record((read_document(path, cfg.encoding),), str(path))])
 
 
 def _lines(paths: list[Path], encoding: str) -> Iterator[Record]:
     for path in paths:
         with open_text(path, encoding) as file:
-            for number, line in enumerate(file, 1):
+            for number, line in enumerate(lines_of(file, path), 1):
                 yield Record((line.removesuffix("\n"),), f"{path}:{number}")
 
 
@@ -101,8 +116,10 @@ def _read_aligned(spec: str, sides: list[list[Path]], encoding: str) -> Iterator
     # Counted first, so that no work is done on pairs that are out of step. Blank lines at the end do not count.
     counts = []
     for paths in sides:
-        filled = [bool(record.values[0].strip()) for record in _lines(paths, encoding)]
-        counts.append((len(filled), len(filled) - (filled[::-1].index(True) if any(filled) else len(filled))))
+        lines = filled = 0
+        for lines, record in enumerate(_lines(paths, encoding), 1):
+            filled = lines if record.values[0].strip() else filled
+        counts.append((lines, filled))
     (source_lines, source_filled), (target_lines, target_filled) = counts
     require(
         source_lines == target_lines or source_filled == target_filled,

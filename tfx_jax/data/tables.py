@@ -1,18 +1,16 @@
-"""Readers for files of rows: TSV, CSV and JSON Lines."""
+"""Readers for files of rows: TSV and CSV."""
 
 import csv
 import itertools
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
 
 from tfx_jax.data import columns
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
-from tfx_jax.data.files import Record, format_of, open_text
-from tfx_jax.errors import UserError, require
+from tfx_jax.data.files import LONGEST_RECORD, Record, format_of, lines_of, open_text
+from tfx_jax.errors import UserError
 
 Row = tuple[int, list[str]]  # A line number and its cells.
 _SAMPLE_ROWS = 50
@@ -22,7 +20,7 @@ _QUOTED = re.compile(r'"((?:[^"]|"")*""(?:[^"]|"")*)"')
 
 def read_table(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
     with open_text(path, cfg.encoding) as file:
-        rows = _csv_rows(file, path) if format_of(path) == "csv" else _tab_rows(file)
+        rows = _csv_rows(lines_of(file, path), path) if format_of(path) == "csv" else _tab_rows(lines_of(file, path))
         rows = (row for row in rows if any(cell.strip() for cell in row[1]))
         sample = list(itertools.islice(rows, _SAMPLE_ROWS))
         if not sample:
@@ -42,47 +40,7 @@ def read_table(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Recor
             yield Record(tuple(cells[i].strip() for i in chosen), f"{path}:{number}")
 
 
-def read_json_lines(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
-    with open_text(path, cfg.encoding) as file:
-        names: list[str] = []
-        for number, line in enumerate(file, 1):
-            if line.strip():
-                place, row = f"{path}:{number}", parse_json(line, path, number)
-                require(isinstance(row, dict), f'{place}: expected an object, such as {{"text": "..."}}.')
-                fields = {columns.normal(name): value for name, value in _flattened(row)}
-                names = names or [list(fields)[i] for i in columns.choose(list(fields), cfg.columns, layout, place)]
-                yield Record(tuple(_field(fields, name, layout, place) for name in names), place)
-
-
-def parse_json(text: str, path: Path, line: int | None = None) -> Any:
-    try:
-        return json.loads(text)
-    except json.JSONDecodeError as error:
-        advice = "Each line must hold one whole object." if line else "For one object a line, name the file .jsonl."
-        raise UserError(
-            f"{path}:{line or error.lineno}: not JSON ({error.msg}, column {error.colno}). {advice}"
-        ) from None
-
-
-def _flattened(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in row.items():
-        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-
-
-def _field(fields: dict[str, Any], name: str, layout: Layout, place: str) -> Any:
-    value = fields.get(name)
-    if value is None or (isinstance(value, list) != (layout == "tagged") and layout != "choice"):
-        kind = "a list" if layout == "tagged" else "text or a number"
-        raise UserError(f"{place}: the field {name!r} must be {kind}, but is {'missing' if value is None else 'not'}.")
-    text = tuple(map(str, value)) if isinstance(value, list) else str(value)
-    try:
-        "".join(text).encode()
-    except UnicodeEncodeError:
-        raise UserError(f"{place}: {name!r} holds half of a surrogate pair, such as \\ud83d. Remove it.") from None
-    return text
-
-
-def _tab_rows(file: IO[str]) -> Iterator[Row]:
+def _tab_rows(file: Iterator[str]) -> Iterator[Row]:
     """Quotes are text, as published data sets expect, except round a whole cell whose inner quotes are doubled."""
     for number, line in enumerate(file, 1):
         cells = line.rstrip("\n").split("\t")
@@ -91,8 +49,8 @@ def _tab_rows(file: IO[str]) -> Iterator[Row]:
         yield number, cells
 
 
-def _csv_rows(file: IO[str], path: Path) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)
+def _csv_rows(file: Iterator[str], path: Path) -> Iterator[Row]:
+    csv.field_size_limit(LONGEST_RECORD)
     head = list(itertools.islice(file, _SAMPLE_ROWS))
 
     def agreement(separator: str) -> int:

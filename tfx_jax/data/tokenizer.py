@@ -3,8 +3,7 @@
 import functools
 import itertools
 import json
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,10 +20,6 @@ _END = ("<|endoftext|>", "</s>", "[SEP]", "<|end_of_text|>", "<eos>")
 _MASK = ("<mask>", "[MASK]")
 _PAD = ("<pad>", "[PAD]")
 _OPENING = ("<s>", "[CLS]", "<|begin_of_text|>", "<bos>")
-
-_PIECE = 16_384
-# Where a long text can be cut without changing its tokens, safest first.
-_SEAMS = (re.compile(r"(?<=[^\W_])(?= )"), re.compile(r"(?<=\S)(?=\n)"))
 
 
 class Framed(NamedTuple):
@@ -95,16 +90,17 @@ class Tokenizer:
 
     def frame(self, *texts: Ids | list[int]) -> Framed:
         """One or two texts with the special tokens that the model expects: `[CLS] a [SEP] b [SEP]`, `a </s>`..."""
-        tokens: list[int] = []
-        type_ids: list[int] = []
-        starts = []
-        for text_index, token, type_id in self._templates[len(texts) - 1]:
-            if text_index is not None:
-                starts.append(len(tokens))
-            part = [token] if text_index is None else np.asarray(texts[text_index]).tolist()
-            tokens += part
-            type_ids += [type_id] * len(part)
-        return Framed(np.array(tokens, np.int32), np.array(type_ids, np.int32), starts)
+        template, starts, position = self._templates[len(texts) - 1], [], 0
+        tokens, type_ids = np.empty((2, sum(map(len, texts)) + len(template) - len(texts)), np.int32)
+        for text, token, type_id in template:
+            if text is None:
+                tokens[position], type_ids[position] = token, type_id
+                position += 1
+            else:
+                starts.append(position)
+                part = slice(position, position := position + len(texts[text]))
+                tokens[part], type_ids[part] = texts[text], type_id
+        return Framed(tokens, type_ids, starts)
 
     def frame_size(self, num_texts: int = 1) -> int:
         return len(self._templates[num_texts - 1]) - num_texts
@@ -150,14 +146,3 @@ class Tokenizer:
         plain = tokenizers.Tokenizer.from_str(json.dumps(description))
         plain.encode_special_tokens = True
         return plain
-
-
-def pieces(text: str) -> Iterator[tuple[int, str]]:
-    """A long text in parts that can be tokenized side by side, each with its offset."""
-    start = 0
-    while len(text) - start > 2 * _PIECE:
-        seams = (seam.search(text, start + _PIECE, start + 2 * _PIECE) for seam in _SEAMS)
-        end = next((match.start() for match in seams if match), start + 2 * _PIECE)
-        yield start, text[start:end]
-        start = end
-    yield start, text[start:]

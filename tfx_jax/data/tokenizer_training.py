@@ -11,9 +11,10 @@ from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
 from tfx_jax.console import say
 from tfx_jax.data import hub
-from tfx_jax.data.cache import cached
-from tfx_jax.data.corpus import Corpus, fingerprint_of
-from tfx_jax.data.tokenizer import Template, Tokenizer, pieces
+from tfx_jax.data.cache import cached, fingerprint_of
+from tfx_jax.data.corpus import Corpus
+from tfx_jax.data.text import pieces
+from tfx_jax.data.tokenizer import Template, Tokenizer
 from tfx_jax.errors import UserError, require
 
 _MOST_CHARACTERS = 50_000_000  # Of each corpus. More text changes a vocabulary very little.
@@ -51,23 +52,12 @@ def make_tokenizer(spec: str, corpora: list[Corpus], needs: Needs, lowercase: bo
     least = len(specials) + {"bpe": 256, "unigram": 258}.get(kind, 1)
     require(match[1] or size >= least, f"data.tokenizer={spec} has no room for its basic tokens. Use {least} or more.")
 
-    def texts() -> Iterator[str]:
-        for corpus in corpora:
-            seen = 0
-            for record in corpus:
-                for value in record.values[: {"labelled": -1, "tagged": 1, "question": 2}.get(corpus.layout)]:
-                    for _, piece in pieces(value if isinstance(value, str) else " ".join(value)):
-                        if seen > _MOST_CHARACTERS:
-                            break
-                        seen += len(piece)
-                        yield piece.lower() if lowercase else piece
-
     def train(folder: Path) -> None:
         if match[2]:
             say(f"Training the tokenizer ({spec}).")
         trainer = {"bytes": _bpe, "bpe": _bpe, "chars": _chars, "wordpiece": _wordpiece, "unigram": _unigram}[kind]
         # Read here, because an error inside the library's threads would lose its message.
-        sample = [] if kind == "bytes" else list(texts())
+        sample = [] if kind == "bytes" else [t.lower() if lowercase else t for c in corpora for t in _sample(c)]
         backend = trainer(sample, size, specials)
         if lowercase:
             steps = [backend.normalizer] if backend.normalizer else []
@@ -77,6 +67,17 @@ def make_tokenizer(spec: str, corpora: list[Corpus], needs: Needs, lowercase: bo
 
     key = fingerprint_of(spec, needs, lowercase, [corpus.fingerprint for corpus in corpora])
     return hub.read_tokenizer(cached("tokenizers", key, train))
+
+
+def _sample(corpus: Corpus) -> Iterator[str]:
+    """The corpus's first texts, without labels."""
+    seen = 0
+    for record in corpus:
+        for value in record.values[: {"labelled": -1, "tagged": 1, "question": 2}.get(corpus.layout)]:
+            for piece, _ in pieces(" ".join(value) if isinstance(value, tuple) else value):
+                yield piece
+                if (seen := seen + len(piece)) > _MOST_CHARACTERS:
+                    return
 
 
 def equipped(tokenizer: Tokenizer, needs: Needs) -> Tokenizer:
@@ -156,8 +157,10 @@ def _unigram(texts: list[str], size: int, specials: list[str]) -> tokenizers.Tok
         )
     options: dict[str, Any] = dict(vocab_size=size - len(fixed), initial_alphabet=alphabet, show_progress=False)
     backend.train_from_iterator(texts, trainers.UnigramTrainer(**options))
-    # Scores differ from run to run in their last digits, and ids must not.
-    learned = sorted((piece, round(score, 1)) for piece, score in json.loads(backend.to_str())["model"]["vocab"])
+    # Scores differ from run to run in their last digits, and the rarest characters' by hash order. Ours must not.
+    scores = dict(json.loads(backend.to_str())["model"]["vocab"])
+    floor = min(scores.values()) + 1e-4 * characters
+    learned = sorted((piece, round(max(score, floor), 1)) for piece, score in scores.items())
     vocab = [(name, -100.0) for name in fixed] + [item for item in learned if item[0] not in fixed]
     backend.model = models.Unigram(vocab, fixed.index("<unk>"), byte_fallback=True)
     backend.add_special_tokens([_special("<unk>")])

@@ -9,7 +9,7 @@ import jax
 from tfx_jax import config
 from tfx_jax.batch import Batch
 from tfx_jax.console import say_once
-from tfx_jax.data import readers
+from tfx_jax.data import readers, tfds
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
 from tfx_jax.data.corpus import Corpus
@@ -72,7 +72,7 @@ def evaluate(
     require(limit is None or limit > 0, f"limit is {limit}, but must be 1 or more.")
     prefix = model.prefix if prefix is None else prefix
     reading = config.from_mapping(ReadingConfig, dict(columns=columns, prefix=prefix, encoding=encoding, header=header))
-    objective, spec = model.objective, os.fspath(data)
+    objective, spec = model.objective, tfds.with_split(os.fspath(data), "validation")
     if isinstance(objective, NextToken) and not task and (len(reading.columns) == 2 or readers.is_aligned(spec)):
         if shots or isinstance(objective, Causal):
             task = "generate"

@@ -71,7 +71,7 @@ def ask(
 def _question(task: str, record: Record, choices: tuple[str, ...]) -> Question:
     (text, *rest), place = record
     if task == "last_word":
-        context, _, word = text.rstrip().rpartition(" ")
+        context, _, word = text.rstrip().rpartition(" ") if isinstance(text, str) else ("", "", "")
         require(context, f"{place}: has no word before its last. Give a passage a record, as in a .jsonl file.")
         return Question(context, (word,), 0, place)
     if task == "generate":

@@ -76,11 +76,9 @@ class ObjectiveConfig(LossConfig):
 
     def fitted_to(self, records: Iterable[Record]) -> "ObjectiveConfig":
         """With what was left to the training data filled in."""
-        if self.name == "classify" and not self.labels:
-            return dataclasses.replace(self, labels=label_names((values[-1], place) for values, place in records))
-        if self.name == "tag" and not self.labels:
-            tags = ((tag, place) for values, place in records for tag in values[-1])
-            return dataclasses.replace(self, labels=label_names(tags))
+        if self.name in ("classify", "tag") and not self.labels:
+            labels = (label for values, _ in records for label in (values[-1] if self.name == "tag" else values[-1:]))
+            return dataclasses.replace(self, labels=label_names(labels))
         if self.name == "qa" and self.qa.abstain is None:
             abstain = any(not record.values[-1] for record in records)
             return dataclasses.replace(self, qa=dataclasses.replace(self.qa, abstain=abstain))

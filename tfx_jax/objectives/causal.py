@@ -41,9 +41,12 @@ class Causal(NextToken):
         require(0 < step <= length, f"stride is {stride}, but must be from 1 to the model's {length} tokens.")
 
         def make(index: int, epoch: int, rng: np.random.Generator) -> Example:
-            start = index * step + epoch * turn % length - 1
+            start = (index * step + epoch * turn % length - 1) % len(stream)
             count, seen = min(length, len(stream) - index * step), (length - step) * (index > 0)
-            window = stream[np.arange(start, start + count + 1) % len(stream)]
+            end = start + count + 1
+            window = stream[start:end]
+            if end > len(stream):
+                window = np.append(window, stream[0 : end - len(stream)])
             return Example(window[:-1], {"next": (slice(seen, None), window[seen + 1 :])})
 
         return Examples(

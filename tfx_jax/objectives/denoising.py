@@ -89,14 +89,14 @@ class Denoising(TextToText):
 
     def prepare(self, corpus: Corpus) -> Examples:
         tokenizer, cfg = self.tokenizer, self.cfg
-        documents = tokenize(corpus, tokenizer, marks=True)
+        documents = tokenize(corpus, tokenizer, boundaries=True)
         sentences = Sentences(documents)
         spans = sentences.chunks(self.longest_text(lambda n: (cfg.longest_source(n), n)))
         lengths = spans[:, 1] - spans[:, 0]
 
         def make(index: int, rng: np.random.Generator) -> tuple[Ids, Ids]:
             assert tokenizer.mask is not None
-            start, end = spans[index]
+            start, end = spans[index].tolist()
             text = documents.tokens[start:end]
             return add_noise(
                 text, sentences.inside(start, end) - start, rng, cfg, tokenizer.mask, tokenizer.is_special

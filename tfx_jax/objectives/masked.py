@@ -15,7 +15,7 @@ from tfx_jax.console import say_once
 from tfx_jax.data.chunks import Sentences
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.examples import Example, Examples, RowShape
-from tfx_jax.data.store import STARTS_WORD, tokenize
+from tfx_jax.data.store import tokenize
 from tfx_jax.data.tokenizer import Ids, Tokenizer
 from tfx_jax.data.tokenizer_training import Needs
 from tfx_jax.errors import require
@@ -89,7 +89,7 @@ class Masked(Objective):
         frame_size = tokenizer.frame_size(1 + paired)
         limit = self.setting.length - frame_size
         require(limit > 1, f"data.length must be at least {frame_size + 2} to hold any text.")
-        documents = tokenize(corpus, tokenizer, marks=True)
+        documents = tokenize(corpus, tokenizer, boundaries=True)
         sentences = Sentences(documents)
         chunks = sentences.chunks(limit)
         require(len(chunks), f"{corpus}: holds nothing that the tokenizer can read.")
@@ -100,12 +100,12 @@ class Masked(Objective):
             lengths = np.where(np.isin(chunks[:, 1] + 1, documents.offsets), lengths, limit)
 
         def make(index: int, epoch: int, rng: np.random.Generator) -> Example:
-            chunk = tuple(chunks[index])
+            chunk = tuple(chunks[index].tolist())
             spans, label = draw_pair(cfg.pairs, sentences, chunk, lengths[index], rng) if paired else ([chunk], None)
             framed = tokenizer.frame(*(documents.tokens[start:end] for start, end in spans))
             starts_word = np.ones(len(framed.tokens), bool)
             for at, (start, end) in zip(framed.starts, spans, strict=True):
-                starts_word[at + 1 : at + end - start] = documents.marks[start + 1 : end] & STARTS_WORD
+                starts_word[at + 1 : at + end - start] = documents.starts_word[start + 1 : end]
             noised, chosen = mask_tokens(framed.tokens, starts_word, rng, cfg, tokenizer)
             targets: dict[str, tuple[Any, Any]] = {"masked": (chosen, framed.tokens[chosen])}
             return Example(noised, targets if label is None else targets | {cfg.pairs: (0, label)}, framed.type_ids)
@@ -147,13 +147,13 @@ class Masked(Objective):
         alone = np.sum(
             sentences.starts.searchsorted(chunks[:, 0], "right") == sentences.starts.searchsorted(chunks[:, 1])
         )
-        advice = "Give longer documents, raise data.length, or set objective.masked.pairs=none."
+        advice = "Give more or longer documents, raise data.length, or set objective.masked.pairs=none."
         require(
             alone < len(chunks), f"{corpus}: no two sentences of a document fit one row, so no pair is true. {advice}"
         )
         require(
             self.cfg.pairs != "next_sentence" or (len(chunks) > 1 and sentences.starts[-1] >= chunks[0, 1]),
-            f"{corpus}: is too short to take a false next sentence from. Give more text.",
+            f"{corpus}: is too short to take a false next sentence from. Give more text, or hold more out.",
         )
         if alone:
             say_once(f"{corpus}: {alone} of {len(chunks)} examples are a single sentence, and are only masked.")

@@ -1,6 +1,7 @@
 """What the fine-tuning tasks share: a `Classifier`, labels, and a way back from its logits to the user's text."""
 
 import abc
+import collections
 import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
@@ -10,6 +11,7 @@ from jax import Array
 from jaxtyping import Float
 
 from tfx_jax.batch import AllSum, Batch
+from tfx_jax.console import say_once
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.examples import Example, Examples, RowShape
 from tfx_jax.data.files import Record
@@ -32,7 +34,7 @@ class Task(Objective):
     def __init__(self, setting: Setting, labels: tuple[str, ...] = ()) -> None:
         super().__init__(setting)
         self.labels = labels
-        self._ids = {label: i for i, label in enumerate(labels)}
+        self._ids = {spelling(label): i for spelling in (str.casefold, str) for i, label in enumerate(labels)}
 
     @abc.abstractmethod
     def encode(self, records: list[Record], labelled: bool) -> Encoded: ...
@@ -79,8 +81,9 @@ class Task(Objective):
 
     def label_id(self, label: str, place: str) -> int:
         """Where labels have names, a number in the data is an index into them."""
-        if (label := label.strip()) in self._ids:
-            return self._ids[label]
+        label = label.strip()
+        if (found := self._ids.get(label, self._ids.get(label.casefold()))) is not None:
+            return found
         if label.isdecimal() and int(label) < len(self.labels) and not any(map(str.isdecimal, self.labels)):
             return int(label)
         if not label:
@@ -91,12 +94,12 @@ class Task(Objective):
         )
 
 
-def label_names(labels: Iterable[tuple[str, str]]) -> tuple[str, ...]:
-    """The distinct names among (label, place) pairs, with numbers in their order."""
-    places = {label.strip(): place for label, place in labels if label.strip()}
-    spellings: dict[str, str] = {}
-    for name, place in places.items():
-        other = spellings.setdefault(name.casefold(), name)
-        require(other == name, f"{place}: the labels {name!r} and {other!r} differ only in case. Use one spelling.")
-    require(len(places) > 1, f"The training data has only the labels {list(places)}. Check data.columns.")
-    return tuple(sorted(places, key=lambda name: (int(name) if name.isdecimal() else np.inf, name)))
+def label_names(labels: Iterable[str]) -> tuple[str, ...]:
+    """The distinct labels, with numbers in their order. Those that differ only in case take the commonest spelling."""
+    counts = collections.Counter(filter(None, map(str.strip, labels)))
+    names: dict[str, str] = {}
+    for spelling, count in counts.most_common():
+        if (name := names.setdefault(spelling.casefold(), spelling)) != spelling:
+            say_once(f"Reading the label {spelling!r} ({count} times) as {name!r}.")
+    require(len(names) > 1, f"The training data has only the labels {list(names.values())}. Check data.columns.")
+    return tuple(sorted(names.values(), key=lambda name: (int(name) if name.isdecimal() else np.inf, name.casefold())))

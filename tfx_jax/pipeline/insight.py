@@ -58,7 +58,9 @@ def trace(objective: Objective, variables: Variables, example: Example) -> Trace
     _check_length(objective, example)
     shape = RowShape(len(example.tokens), 0 if example.source is None else len(example.source), {})
     traced = runtime.jit(_traced, static_argnums=0)
-    probabilities, recorded = jax.device_get(traced(objective, variables, collate([[example]], shape)))
+    probabilities, recorded = jax.device_get(
+        traced(objective, variables, collate([[example._replace(targets={})]], shape))
+    )
 
     def of_stack(stack: dict[str, Any], tokens: Any, probabilities: Any, source: Trace | None = None) -> Trace:
         layers = [stack[f"layer_{i}"] for i in range(len(stack)) if f"layer_{i}" in stack]

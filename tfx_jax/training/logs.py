@@ -9,9 +9,7 @@ from typing import Any, Self
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tfx_jax import runtime
-from tfx_jax.console import console, say
-
-_SECONDS_BETWEEN_LINES = 10
+from tfx_jax.console import SECONDS_BETWEEN_LINES, console, interactive, say
 
 
 class Logs:
@@ -25,16 +23,16 @@ class Logs:
         self._drop_rows_after(start)
         self._board = SummaryWriter(str(workdir / "tensorboard"), purge_step=start + 1 if start else None)
         columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
-        self._bar = Progress(*columns, console=console, auto_refresh=False, disable=not _interactive())
+        self._bar = Progress(*columns, console=console, auto_refresh=False, disable=not interactive())
         self._task = self._bar.add_task("compiling", total=steps, completed=start)
 
     def __enter__(self) -> Self:
-        if _interactive():
+        if interactive():
             self._bar.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if _interactive():
+        if interactive():
             self._bar.stop()
         self._board.close()
         self._file.close()
@@ -49,9 +47,9 @@ class Logs:
         for name, value in speeds.items():
             self._board.add_scalar(f"speed/{name}", value, step)
         status += f"  {datetime.timedelta(seconds=round((self._steps - step) / steps_per_s))} left"
-        if _interactive():
+        if interactive():
             self._bar.update(self._task, completed=step, description=status, refresh=True)
-        elif time.time() - self._last_line > _SECONDS_BETWEEN_LINES or step == self._steps:
+        elif time.time() - self._last_line > SECONDS_BETWEEN_LINES or step == self._steps:
             self._last_line = time.time()
             say(f"step {step}/{self._steps}  {status}")
 
@@ -84,7 +82,3 @@ def scores(metrics: dict[str, Any]) -> dict[str, float]:
 
 def describe(metrics: dict[str, Any]) -> str:
     return "  ".join(f"{name} {value:.4f}" for name, value in scores(metrics).items())
-
-
-def _interactive() -> bool:
-    return console.is_terminal or console.is_jupyter

@@ -1,0 +1,100 @@
+"""The data path: tokenizing against the library's own speed, memory, a second start, and batches for each objective.
+
+    python experiments/benchmarks/data_path.py BOOKS_GLOB [SIZE ...]
+
+BOOKS_GLOB names gzipped JSON Lines files of {"text": ...}. A SIZE is a number of copies of them, or `line` for one
+file of 1 GB with no line break. Each size runs in new processes, with a cache of its own.
+"""
+
+import argparse
+import glob
+import gzip
+import json
+import multiprocessing
+import os
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import tfx_jax
+from tfx_jax import config, loading, run_config
+from tfx_jax.data.corpus import Corpus
+from tfx_jax.data.plan import Plan
+from tfx_jax.data.tokenizer_training import make_tokenizer
+
+TOKENIZER = "hf:openai-community/gpt2"
+CONFIGS = ("gpt2:small", "t5:base", "bart:base", "bert:base", "albert:base", "roberta:base", "electra:small")
+
+
+def objective_of(name: str) -> Any:
+    cfg = config.from_mapping(run_config.RunConfig, tfx_jax.load_config(name))
+    return loading.make_objective(cfg, make_tokenizer(TOKENIZER, [], cfg.objective.kind.needs))
+
+
+def ready(spec: str) -> tuple[float, float, int]:
+    """Seconds from a spec to its first batch, peak GiB, and tokens."""
+    objective, started = objective_of(CONFIGS[0]), time.perf_counter()
+    parts = [objective.prepare(Corpus(spec, "text", part=part, holdout=0.01)) for part in ("kept", "held out")]
+    Plan(parts[:1], [1], 32, 0).batch(0)
+    seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return seconds, peak, sum(int(part.sizes.sum()) for part in parts)
+
+
+def library_speed(texts: list[str]) -> float:
+    backend, tokens = objective_of(CONFIGS[0]).tokenizer.backend, 0
+    parts = [text[i : i + 16_384] for text in texts for i in range(0, len(text), 16_384)]
+    started = time.perf_counter()
+    for i in range(0, len(parts), 256):
+        tokens += sum(map(len, backend.encode_batch_fast(parts[i : i + 256])))
+    return tokens / (time.perf_counter() - started)
+
+
+def batch_speed(name: str, spec: str) -> float:
+    plan = Plan([objective_of(name).prepare(Corpus(spec, "text", limit=2))], [1], 64, 0)
+    started = time.process_time()
+    return sum(plan.batch(step).num_tokens() for step in range(40)) / (time.process_time() - started)
+
+
+def apart(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def write_corpus(texts: list[str], size: str, folder: Path) -> Path:
+    path = folder / ("line.txt" if size == "line" else "copies.jsonl")
+    with path.open("w", encoding="utf-8") as file:
+        while size == "line" and file.tell() < 10**9:
+            file.writelines(" ".join(text.split()) + " " for text in texts)
+        for copy in range(0 if size == "line" else int(size)):
+            file.writelines(json.dumps({"text": f"{copy} {text}"}) + "\n" for text in texts)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("books")
+    parser.add_argument("sizes", nargs="*", default=["1", "10", "line"])
+    flags = parser.parse_args()
+    lines = (gzip.decompress(Path(name).read_bytes()).splitlines() for name in sorted(glob.glob(flags.books)))  # noqa: PTH207
+    texts = [json.loads(line)["text"] for file in lines for line in file]
+    print("| objective of | tokens/s on one core |\n| --- | --- |")
+    for name in CONFIGS:
+        print(f"| {name} | {batch_speed(name, flags.books):,.0f} |", flush=True)
+    library = apart(library_speed, texts[: len(texts) // 3])
+    print("\n| size | tokens | seconds | of the library's speed | peak GiB | second start, s |\n" + "| --- " * 6 + "|")
+    for size in flags.sizes:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["TFX_JAX_CACHE"], spec = scratch, str(write_corpus(texts, size, Path(scratch)))
+            (seconds, peak, tokens), (again, _, _) = apart(ready, spec), apart(ready, spec)
+        print(
+            f"| {size} | {tokens:,} | {seconds:.0f} | {tokens / seconds / library:.0%} | {peak:.2f} | {again:.2f} |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
