@@ -75,7 +75,7 @@ def _settle(
     cfg: RunConfig, folder: Workdir, splits: dict[str, list[Part]], fingerprints: dict[str, list[str]]
 ) -> tuple[RunConfig, Tokenizer]:
     """The config with everything filled in, and the tokenizer. A run that has begun keeps the ones it has."""
-    if before := folder.read():
+    if before := folder.resumable(cfg):
         changed = [split for split in splits if before.data[split] != fingerprints[split]]
         folder.refuse([f"the content of data.{split} has changed" for split in changed if getattr(cfg.data, split)])
         if saved_steps(folder.checkpoints):

@@ -17,6 +17,7 @@ from tfx_jax.data.hub import read_json, read_tokenizer
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import UserError, require
 from tfx_jax.run_config import RunConfig
+from tfx_jax.training.checkpoints import saved_steps
 
 FORMAT_VERSION = 1
 _LIBRARIES = ("tfx-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
@@ -71,6 +72,9 @@ class Workdir:
             taken = [name for name in ours if (self.path / name).exists()]
             require(not taken, f"{self.path}: holds {', '.join(taken)} from something else. Choose another workdir.")
             return None
+        metrics = self.path / "metrics.jsonl"
+        if not saved_steps(self.checkpoints) and not (metrics.exists() and metrics.stat().st_size):
+            return None  # It failed before its first step, so there is nothing to lose.
         old, new = config.flatten(record.requested), config.flatten(requested)
         changes = [
             f"{key} was {old[key]!r}, now {new[key]!r}"

@@ -30,6 +30,8 @@ def read(folder, name, content, layout, **reading):
         ("a.tsv", TSV.replace('He said "no', '"He said ""no"')),
         ("a.tsv", "label\tid\ttext\n" + "".join(f"{label}\t7\t{text}\n" for text, label in ROWS)),
         ("a.csv", CSV),
+        ("a.csv", CSV + ",2\n"),
+        ("a.tsv", '"sentence"\t"label"\n"He said ""no"\t0\n"café, thé"\t"1"\n"a\u2028b"\t1'),
         ("a.csv", 'review;stars\n"He said ""no";0\ncafé, thé;1\n;\na\u2028b;1'),
         ("a.jsonl", "\n\n".join(json.dumps({"Label": int(y), "text": x}, ensure_ascii=False) for x, y in ROWS)),
     ],

@@ -9,6 +9,7 @@ from tfx_jax.errors import UserError
 
 
 def main(argv: list[str] | None = None) -> None:
+    sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     try:
         flags = parse(sys.argv[1:] if argv is None else argv)
         importlib.import_module(f"tfx_jax.cli.{flags.verb}").run(flags)  # Only now does JAX load.

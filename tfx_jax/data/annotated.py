@@ -66,9 +66,12 @@ def read_squad(path: Path, cfg: ReadingConfig) -> Iterator[Record]:
         ) from None
 
 
-def checked_answer(text: str, start: int, passage: str, place: str) -> Answer:
+def checked_answer(text: str, offset: object, passage: str, place: str) -> Answer:
+    digits = str(offset).removesuffix(".0")
+    require(digits.isdecimal(), f"{place}: answer_start is {offset!r}, but must count characters from 0.")
+    start = int(digits)
     found = passage[start : start + len(text)]
-    if found != text or start < 0 or not text.strip():
+    if found != text or not text.strip():
         raise UserError(
             f"{place}: the answer {text!r} is not at character {start} of its passage, which has {found!r} there. "
             "Correct answer_start, which counts characters from 0."

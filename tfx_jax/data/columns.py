@@ -38,6 +38,8 @@ def choose(names: list[str], columns: tuple[str, ...], layout: Layout, place: st
     counts, pattern = _WANTED[layout]
     known = [normal(name) for name in names]
     listing = f"The columns are: {', '.join(map(repr, names))}."
+    if len(names) == 1:
+        listing += " A table's cells are separated by tabs or, if it is named .csv, by commas or semicolons."
     if columns:
         require(len(columns) in counts, f"The columns {','.join(columns)} do not fit this task, which reads {pattern}.")
         return [_index(column, known, f"{place}: there is no column {column!r}. {listing}") for column in columns]

@@ -66,15 +66,15 @@ class Corpus:
         return fingerprint_of(readers.content_of(self.spec, self.layout), reading, self.layout)
 
     def _filled(self) -> Iterator[Record]:
-        blank = filled = 0
+        blank, first = 0, None
         for record in readers.read(self.spec, self.reading, self.layout):
-            if any(value.strip() if isinstance(value, str) else value for value in record.values):
-                filled += 1
+            filled = [value.strip() if isinstance(value, str) else value for value in record.values]
+            if all(filled[:-1]) if self.layout == "labelled" else any(filled):
                 yield record
             else:
-                blank += 1
-        if blank and filled and not self.spec.startswith("builtin:"):
-            say_once(f"{self.spec}: passed over {blank} blank files or rows.")
+                blank, first = blank + 1, first or record.place
+        if blank and not self.spec.startswith("builtin:"):
+            say_once(f"Passed over {blank} files or rows that have no text. The first is {first}.")
 
     def _split(self) -> Iterator[Record]:
         """Records are held out by a hash of their first field, so copies of a text are never on both sides."""

@@ -57,11 +57,13 @@ def records(objects: Objects, asked: tuple[str, ...], layout: Layout) -> Iterato
         if layout == "question":
             passage, question = (_field(fields, name, False, place) for name in names[:2])
             pairs = zip(*(_field(fields, name, True, place) for name in names[2:]), strict=False)
-            answers = tuple(checked_answer(text, int(start), passage, place) for text, start in pairs)
+            answers = tuple(checked_answer(text, start, passage, place) for text, start in pairs)
             yield Record((passage, question.strip(), answers), place)
         else:
             is_list = None if layout == "choice" else layout == "tagged"
-            yield Record(tuple(_field(fields, name, is_list, place) for name in names), place)
+            values = (_field(fields, name, is_list, place) for name in names)
+            # As in a table, spaces round a cell mean nothing. Round a document they are its own.
+            yield Record(tuple(v.strip() if isinstance(v, str) and layout != "text" else v for v in values), place)
 
 
 def flattened(row: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from tfx_jax.console import say_once
 from tfx_jax.data import columns
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
@@ -15,12 +16,17 @@ from tfx_jax.errors import UserError
 Row = tuple[int, list[str]]  # A line number and its cells.
 _SAMPLE_ROWS = 50
 _NUMBER = re.compile(r"\s*[-+]?\d+([.,]\d+)?\s*")
+_ALL_QUOTED = re.compile(r'"[^"\t]*"(\t"[^"\t]*")+\n?')
 _QUOTED = re.compile(r'"((?:[^"]|"")*""(?:[^"]|"")*)"')
 
 
 def read_table(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Record]:
     with open_text(path, cfg.encoding) as file:
-        rows = _csv_rows(lines_of(file, path), path) if format_of(path) == "csv" else _tab_rows(lines_of(file, path))
+        lines = lines_of(file, path)
+        head = list(itertools.islice(lines, _SAMPLE_ROWS))
+        # A TSV that quotes every cell of its first row was written by a CSV library.
+        quoted = format_of(path) == "csv" or (head and _ALL_QUOTED.fullmatch(head[0]))
+        rows = _csv_rows(head, lines, path) if quoted else _tab_rows(itertools.chain(head, lines))
         rows = (row for row in rows if any(cell.strip() for cell in row[1]))
         sample = list(itertools.islice(rows, _SAMPLE_ROWS))
         if not sample:
@@ -29,6 +35,8 @@ def read_table(path: Path, cfg: ReadingConfig, layout: Layout) -> Iterator[Recor
         number, first = sample[start or 0]
         names = [str(i) for i in range(len(first))] if start is None else first
         chosen = columns.choose(names, cfg.columns, layout, f"{path}:{number}")
+        header = "there is no header" if start is None else f"the header is line {number}"
+        say_once(f"Reading the columns {', '.join(names[i].strip() for i in chosen)} of a table; {header}.")
         for number, cells in itertools.chain(sample[0 if start is None else start + 1 :], rows):
             # Unnamed cells after the last column are harmless only if the user picked the columns by number.
             spare = any(cell.strip() for cell in cells[len(names) :]) and not (cfg.columns and start is None)
@@ -49,9 +57,8 @@ def _tab_rows(file: Iterator[str]) -> Iterator[Row]:
         yield number, cells
 
 
-def _csv_rows(file: Iterator[str], path: Path) -> Iterator[Row]:
+def _csv_rows(head: list[str], file: Iterator[str], path: Path) -> Iterator[Row]:
     csv.field_size_limit(LONGEST_RECORD)
-    head = list(itertools.islice(file, _SAMPLE_ROWS))
 
     def agreement(separator: str) -> int:
         widths = [len(cells) for cells in csv.reader(head, delimiter=separator, skipinitialspace=True)]

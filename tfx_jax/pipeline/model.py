@@ -95,10 +95,11 @@ class Model:
 
     def generator(self, **options: Any) -> Generator:
         """Asking for beams turns the model's own sampling off, and asking to sample turns its beams off."""
-        if "temperature" in options and float(options["temperature"] or 0) > 0:
-            options = {"beams": 1} | options
-        elif "beams" in options and int(options["beams"]) > 1:
+        asked = config.from_mapping(DecodingConfig, options)
+        if asked.beams > 1:
             options = {"temperature": 0} | options
+        elif asked.temperature or (asked.temperature is None and (asked.top_k or asked.top_p < 1)):
+            options = {"beams": 1, "temperature": self.decoding.temperature or 1.0} | options
         return Generator(self.objective, self.variables, config.replace(self.decoding, options))
 
     def prefixed(self, text: str) -> str:
