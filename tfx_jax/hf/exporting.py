@@ -98,6 +98,8 @@ def closest_family(model: Export) -> tuple[Family, dict[str, Any]]:
 def their_tensors(family: Family, model: Export, architecture: str) -> dict[str, np.ndarray]:
     params, unused = (flatten_dict(model.variables.get(name, {}), sep="/") for name in ("params", "unused"))
     prefix = "" if model.head == "none" or architecture in family.unprefixed else family.prefix
+    if model.head == "none":  # Their bare models have a pooler.
+        params |= unused
     tensors, left = {}, set(params)
     for tensor in family.table(model.head.replace("regress", "classify"), model.cfg):
         if tensor.ours[-1] in params:

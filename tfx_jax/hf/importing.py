@@ -51,10 +51,10 @@ class Checkpoint:
         for copy, original in self.family.copies.items():
             if copy in places and copy not in needed:
                 place = places.pop(copy)
-                require(
-                    np.array_equal(_tensor(*place), _tensor(*places.setdefault(original, place))),
-                    f"{self.model}: {copy} differs from {original}, though the config ties them.",
-                )
+                if not np.array_equal(_tensor(*place), _tensor(*places.setdefault(original, place))):
+                    # ALBERT's files hold two output biases, and `transformers` computes with this one.
+                    require(copy.endswith(".bias"), f"{self.model}: {copy} differs from {original}, its tied twin.")
+                    places[original] = place
         stored = [name for name in places if not re.fullmatch(self.family.buffers, name)]
         # Only a head may go unused: a spare tensor in the backbone means that the config does not describe the file.
         unexpected = [
