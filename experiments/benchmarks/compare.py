@@ -28,7 +28,7 @@ class Training(NamedTuple):
     config: str
     changes: dict[str, Any]
     batches: tuple[int, int]  # The peer's, on a CPU and on a GPU.
-    steps: tuple[int, int] = (12, 300)
+    steps: tuple[int, int] = (10, 300)
     examples_per_row: int = 1
 
 

@@ -23,6 +23,7 @@ LABELS = {"objective.labels": "no,maybe,yes"}
         ("t5_v1_1", {}, "T5ForConditionalGeneration"),
         ("bart", {}, "BartForConditionalGeneration"),
         ("bert", {}, "BertForPreTraining"),
+        ("bert", {"objective.name": "qa", "model.embedding.types": 0}, "DistilBertForQuestionAnswering"),
         ("albert", {}, "AlbertForPreTraining"),
         ("roberta", {}, "RobertaForMaskedLM"),
         ("bert", {"objective.name": "tag"} | LABELS, "BertForTokenClassification"),

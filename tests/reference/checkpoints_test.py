@@ -53,6 +53,9 @@ def test_tokens_logits_text_and_export(name, tmp_path):
         framed = ours.tokenizer.frame(ours.tokenizer.encode(AWKWARD[0]), ours.tokenizer.encode("A second text."))
         assert framed.tokens.tolist() == inputs["input_ids"][0].tolist()
         sequence = sequence.replace(type_ids=framed.type_ids[None])
+        if cfg.embedding.types > 1:  # ALBERT's tokenizer gives them only when asked.
+            asked = tokenizer(AWKWARD[0], "A second text.", return_tensors="pt", return_token_type_ids=True)
+            inputs["token_type_ids"] = asked["token_type_ids"]
     if cfg.has_source:
         inputs["decoder_input_ids"] = torch.nn.functional.pad(
             inputs["input_ids"][:, :-1], (1, 0), value=cfg.start_token

@@ -66,6 +66,15 @@ def _masked_head(transform: str, its_norm: str, bias: str) -> list[Tensor]:
     ]
 
 
+def _needs_types(cfg: ModelConfig) -> str | None:
+    return None if cfg.embedding.types else "model.embedding.types is 0, where that has at least 1"
+
+
+def _needs_projection(cfg: ModelConfig) -> str | None:
+    same_width = cfg.embedding_width == cfg.width
+    return "model.embedding.width is model.width, where that always projects" if same_width else _needs_types(cfg)
+
+
 _BERT_LAYERS = [
     *attention(f"{_LAYER}/attention", ".encoder.layer.{}.attention", "self.query self.key self.value output.dense"),
     *norm(f"{_LAYER}/attention_norm", ".encoder.layer.{}.attention.output.LayerNorm"),
@@ -94,6 +103,7 @@ BERT = Family(
     fixed=_FIXED | {"directionality": "bidi", "pooler_type": "first_token_transform"},
     harmless="pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head",
     tensors=_bert,
+    objection=_needs_types,
     copies={"cls.predictions.decoder.weight": _WORDS, "cls.predictions.decoder.bias": "cls.predictions.bias"},
 )
 
@@ -154,6 +164,7 @@ ROBERTA = Family(
     keys=_KEYS | {"vocab_size": Key("vocab_size", 50265), "max_position_embeddings": Key("max_length", 512, offset=2)},
     fixed=_FIXED | {"pad_token_id": 1},  # Positions are counted from the one after it.
     tensors=_roberta,
+    objection=_needs_types,
     copies={"lm_head.decoder.weight": _WORDS, "lm_head.decoder.bias": "lm_head.bias"},
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, model_type="xlm-roberta", classes=_classes("XLMRoberta"))
@@ -192,6 +203,7 @@ ALBERT = Family(
     fixed=_FIXED | {"num_hidden_groups": 1, "inner_group_num": 1},
     harmless="down_scale_factor gap_size net_structure_type num_memory_blocks",
     tensors=_albert,
+    objection=_needs_projection,
     copies={"predictions.decoder.weight": _WORDS, "predictions.decoder.bias": "predictions.bias"},
 )
 
@@ -223,5 +235,6 @@ ELECTRA = Family(
     },
     fixed=_FIXED,
     tensors=_electra,
+    objection=_needs_types,
     copies={"generator_lm_head.weight": _WORDS},
 )

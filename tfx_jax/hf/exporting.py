@@ -128,7 +128,7 @@ def _differences(family: Family, theirs: dict[str, Any], cfg: ModelConfig, head:
     idle += [r"positions\.(buckets|max_distance)"] * (cfg.positions.kind != "relative")
     idle += [r"head\.pooler"] * (head not in ("classify", "regress") and not relates)
     idle += [r"head\.(?!pooler).*"] * (head not in (*_WRITES_TEXT, "masked"))
-    return [
+    return [*filter(None, [family.objection(cfg)])] + [
         f"model.{key} is {value!r}, where that has {back[key]!r}"
         for key, value in settings.effective(cfg).items()
         if value != back[key] and not re.fullmatch("|".join(idle), key)

@@ -101,6 +101,8 @@ class Family:
     tensors: Callable[[str, ModelConfig], list[Tensor]]  # For an objective.
     copies: Mapping[str, str] = field(default_factory=dict)  # A tied tensor -> the one that it equals.
     buffers: str = r".*\.position_ids"  # A pattern for stored constants.
+    # Why it cannot hold a model that its keys could describe, if it cannot.
+    objection: Callable[[ModelConfig], str | None] = lambda cfg: None
     # For what the tables cannot say: their config and tensor names -> the config that the tables expect.
     normalise: Callable[[dict[str, Any], set[str]], dict[str, Any]] = lambda config, names: config
 
