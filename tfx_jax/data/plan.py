@@ -84,7 +84,7 @@ class Plan:
             _, index, earlier = self._cycle[turn]
             source = self.sources[index]
             epoch, place = divmod(cycles * self._turns[index] + earlier, len(source))
-        return source.make(source.shuffled(epoch)[place], epoch) if place < len(source) else []
+        return source.make(source.shuffled(epoch).item(place), epoch) if place < len(source) else []
 
 
 def prefetched(make: Callable[[Any], T], items: Iterable[Any], ahead: int = 2) -> Iterator[T]:

@@ -118,4 +118,4 @@ class ExtractAnswer(Task):
 def _tokens_of(answer: Answer, offsets: Int[np.ndarray, "n 2"]) -> tuple[int, int]:
     start = answer.start + len(answer.text) - len(answer.text.lstrip())
     touched = np.flatnonzero((offsets[:, 1] > start) & (offsets[:, 0] < answer.start + len(answer.text.rstrip())))
-    return (touched[0], touched[-1]) if len(touched) else (-1, -1)
+    return (touched.item(0), touched.item(-1)) if len(touched) else (-1, -1)
