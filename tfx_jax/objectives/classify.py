@@ -40,7 +40,7 @@ class Classify(Task):
             tokens, type_ids, _ = self.tokenizer.frame(*texts)
             targets = {"label": (at, self.target(record.values[-1], record.place))} if labelled else {}
             if model.has_source:  # Both sides read the text (Lewis et al. 2020, section 3.1).
-                examples.append(Example(np.append(self.setting.start_token, tokens[:-1]), targets, source=tokens))
+                examples.append(Example(np.insert(tokens[:-1], 0, self.setting.start_token), targets, source=tokens))
             else:
                 examples.append(Example(tokens, targets, type_ids))
         if cut:
