@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
-import numpy as np
 from ml_collections import ConfigDict
 
 from tfx_jax import config as configs
@@ -176,6 +175,7 @@ def _announce(record: Record, plan: Plan, parameters: int, folder: Workdir) -> N
     cfg, model = record.config, record.config.model
     dtype = runtime.default_dtype() if model.dtype == "auto" else model.dtype
     examples, rows = sum(len(rows.examples.sizes) for rows in plan.sources), sum(map(len, plan.sources))
+    packing = f", {examples / rows:.1f} examples a row" if examples > rows else ""
     say(f"Devices: {jax.device_count()} x {jax.devices()[0].device_kind}, {dtype}, under {cfg.parallel.mode}.")
     say(
         f"Model: {parameters:,} parameters; {model.architecture}, {model.num_layers} layers of width {model.width}, "
@@ -183,6 +183,5 @@ def _announce(record: Record, plan: Plan, parameters: int, folder: Workdir) -> N
     )
     say(
         f"Training: {cfg.objective.name}, {record.steps:,} steps ({record.steps / plan.steps_per_epoch:.3g} epochs) of "
-        f"{cfg.train.batch_size} rows x {cfg.data.length} tokens, {np.round(examples / rows, 1):g} examples a row, "
-        f"in {folder.path}."
+        f"{cfg.train.batch_size} rows x {cfg.data.length} tokens{packing}, in {folder.path}."
     )

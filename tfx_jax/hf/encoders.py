@@ -164,7 +164,7 @@ ROBERTA = Family(
     keys=_KEYS | {"vocab_size": Key("vocab_size", 50265), "max_position_embeddings": Key("max_length", 512, offset=2)},
     fixed=_FIXED | {"pad_token_id": 1},  # Positions are counted from the one after it.
     tensors=_roberta,
-    objection=_needs_types,
+    objection=lambda cfg: None if cfg.embedding.types == 1 else "model.embedding.types is not 1, as it is there",
     copies={"lm_head.decoder.weight": _WORDS, "lm_head.decoder.bias": "lm_head.bias"},
 )
 XLM_ROBERTA = dataclasses.replace(ROBERTA, model_type="xlm-roberta", classes=_classes("XLMRoberta"))
