@@ -58,7 +58,8 @@ def newstest(flags: argparse.Namespace) -> Row:
         ",".join(str(flags.data / f"wmt14/newstest2014.{side}") for side in ("en", "de")),
         "translate English to German: ",
     )
-    scores = tfx_jax.evaluate(tfx_jax.load("hf:google-t5/t5-small"), pairs, prefix=prefix, limit=100, beams=4)
+    search = dict(beams=4, early_stopping="eager")  # What its config gives for translation.
+    scores = tfx_jax.evaluate(tfx_jax.load("hf:google-t5/t5-small"), pairs, prefix=prefix, limit=100, **search)
     return "T5-small, first 100 lines of newstest2014: BLEU with 4 beams", f"{scores['bleu']:.2f}", "20.67"
 
 

@@ -19,6 +19,7 @@ Template = list[tuple[int | None, int, int]]  # Each part is a text's number or 
 _END = ("<|endoftext|>", "</s>", "[SEP]", "<|end_of_text|>", "<eos>")
 _MASK = ("<mask>", "[MASK]")
 _PAD = ("<pad>", "[PAD]")
+_UNKNOWN = ("<unk>", "[UNK]")
 _OPENING = ("<s>", "[CLS]", "<|begin_of_text|>", "<bos>")
 
 
@@ -82,8 +83,9 @@ class Tokenizer:
         return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Shows masks and sentinels, but not the tokens that only frame a text."""
-        return self.show([i for i in ids if i not in (self.end, self.pad, self.opening)])
+        """Shows masks and sentinels, but not the unknown token or those that only frame a text."""
+        hidden = (self.end, self.pad, self.opening, *map(self.specials.get, _UNKNOWN))
+        return self.show([i for i in ids if i not in hidden])
 
     def show(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(i) for i in ids], skip_special_tokens=False)
