@@ -1,13 +1,13 @@
 """The data path: tokenizing against the library's own speed, memory, a second start, and batches for each objective.
 
-    python experiments/benchmarks/data_path.py BOOKS_GLOB [SIZE ...]
+    python experiments/benchmarks/data_path.py DATA [SIZE ...]
 
-BOOKS_GLOB names gzipped JSON Lines files of {"text": ...}. A SIZE is a number of copies of them, or `line` for one
-file of 1 GB with no line break. Each size runs in new processes, with a cache of its own.
+DATA holds the files that are named below. A SIZE is a number of copies of the books, or `line` for one file of 1 GB
+with no line break; `none` times the batches alone. Each size runs in new processes, with a cache of its own.
 """
 
 import argparse
-import glob
+import dataclasses
 import gzip
 import json
 import multiprocessing
@@ -27,17 +27,32 @@ from tfx_jax.data.plan import Plan
 from tfx_jax.data.tokenizer_training import make_tokenizer
 
 TOKENIZER = "hf:openai-community/gpt2"
-CONFIGS = ("gpt2:small", "t5:base", "bart:base", "bert:base", "albert:base", "roberta:base", "electra:small")
+BOOKS = "books_en/train-*.jsonl.gz"
+PRETRAINING = ("gpt2:small", "t5:base", "bart:base", "bert:base", "albert:base", "roberta:base", "electra:small")
+SPECS = dict.fromkeys(PRETRAINING, "{0}/" + BOOKS) | {
+    "transformer:multi30k": "{0}/multi30k/tok/train.en.gz,{0}/multi30k/tok/train.de.gz",
+    "finetune:classify": "{0}/sst2/train.tsv.gz",
+    "finetune:regress": "{0}/stsb/train.tsv",
+    "finetune:tag": "{0}/wnut17/train.conll",
+    "finetune:qa": "{0}/squad1/train-subset-v1.1.json.gz",
+}
 
 
-def objective_of(name: str) -> Any:
-    cfg = config.from_mapping(run_config.RunConfig, tfx_jax.load_config(name))
-    return loading.make_objective(cfg, make_tokenizer(TOKENIZER, [], cfg.objective.kind.needs))
+def config_of(name: str) -> Any:
+    return config.from_mapping(run_config.RunConfig, tfx_jax.load_config(name))
+
+
+def objective_of(name: str, corpus: Corpus | None = None) -> Any:
+    """Translation gets its config's own tokenizer, as GPT-2's would make German sentences long and the job easy."""
+    cfg = config_of(name)
+    tokenizer = cfg.data.tokenizer if cfg.objective.name == "seq2seq" else TOKENIZER
+    cfg = dataclasses.replace(cfg, objective=cfg.objective.fitted_to([] if corpus is None else corpus))
+    return loading.make_objective(cfg, make_tokenizer(tokenizer, [corpus], cfg.objective.kind.needs))
 
 
 def ready(spec: str) -> tuple[float, float, int]:
     """Seconds from a spec to its first batch, peak GiB, and tokens."""
-    objective, started = objective_of(CONFIGS[0]), time.perf_counter()
+    objective, started = objective_of(PRETRAINING[0]), time.perf_counter()
     parts = [objective.prepare(Corpus(spec, "text", part=part, holdout=0.01)) for part in ("kept", "held out")]
     Plan(parts[:1], [1], 32, 0).batch(0)
     seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
@@ -45,7 +60,7 @@ def ready(spec: str) -> tuple[float, float, int]:
 
 
 def library_speed(texts: list[str]) -> float:
-    backend, tokens = objective_of(CONFIGS[0]).tokenizer.backend, 0
+    backend, tokens = objective_of(PRETRAINING[0]).tokenizer.backend, 0
     parts = [text[i : i + 16_384] for text in texts for i in range(0, len(text), 16_384)]
     started = time.perf_counter()
     for i in range(0, len(parts), 256):
@@ -54,7 +69,8 @@ def library_speed(texts: list[str]) -> float:
 
 
 def batch_speed(name: str, spec: str) -> float:
-    plan = Plan([objective_of(name).prepare(Corpus(spec, "text", limit=2))], [1], 64, 0)
+    corpus = Corpus(spec, config_of(name).objective.kind.layout, limit=2 if name in PRETRAINING else None)
+    plan = Plan([objective_of(name, corpus).prepare(corpus)], [1], 64, 0)
     started = time.process_time()
     return sum(plan.batch(step).num_tokens() for step in range(40)) / (time.process_time() - started)
 
@@ -76,14 +92,16 @@ def write_corpus(texts: list[str], size: str, folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("books")
+    parser.add_argument("data", type=Path)
     parser.add_argument("sizes", nargs="*", default=["1", "10", "line"])
     flags = parser.parse_args()
-    lines = (gzip.decompress(Path(name).read_bytes()).splitlines() for name in sorted(glob.glob(flags.books)))  # noqa: PTH207
+    lines = (gzip.decompress(path.read_bytes()).splitlines() for path in sorted(flags.data.glob(BOOKS)))
     texts = [json.loads(line)["text"] for file in lines for line in file]
     print("| objective of | tokens/s on one core |\n| --- | --- |")
-    for name in CONFIGS:
-        print(f"| {name} | {batch_speed(name, flags.books):,.0f} |", flush=True)
+    for name, spec in SPECS.items():
+        print(f"| {name} | {batch_speed(name, spec.format(flags.data)):,.0f} |", flush=True)
+    if flags.sizes == ["none"]:
+        return
     library = apart(library_speed, texts[: len(texts) // 3])
     print("\n| size | tokens | seconds | of the library's speed | peak GiB | second start, s |\n" + "| --- " * 6 + "|")
     for size in flags.sizes:

@@ -1,9 +1,15 @@
 """What corpora larger than memory need, with the sizes shrunk."""
 
+import os
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from tests.support import build, byte_tokenizer, corpus_of, prose
+from tests.support import build, byte_tokenizer, corpus_of, prose, python
 from tfx_jax.data import files, store, text
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.plan import Rows
@@ -67,3 +73,19 @@ def test_a_record_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "LONGEST_RECORD", 100)
     with pytest.raises(UserError, match=r"texts\.jsonl:2: is over the limit"):
         list(corpus_of(tmp_path, ["short", "long" * 30]))
+
+
+def test_two_processes_that_want_one_store_build_it_once(tmp_path):
+    spec = corpus_of(tmp_path, [f"{tmp_path} {prose(seed, 200)}" for seed in range(100)]).spec
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(lambda _: python("-m", "tests.data.large_test", spec), range(2)))
+    assert results[0].stdout == results[1].stdout == f"{tokenize(Corpus(spec, 'text'), byte_tokenizer())[99].sum()}\n"
+    assert sum("Tokenizing" in result.stderr for result in results) == 1
+
+
+if __name__ == "__main__":
+    corpus = Corpus(sys.argv[1], "text")
+    Path(f"{corpus.spec}.{os.getpid()}").touch()
+    while len(list(Path(corpus.spec).parent.iterdir())) < 3:  # Until both are ready.
+        time.sleep(0.001)
+    print(tokenize(corpus, byte_tokenizer())[99].sum())

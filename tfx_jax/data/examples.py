@@ -1,5 +1,6 @@
 """What an objective makes of a corpus, and how its examples become a `Batch`."""
 
+import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -41,35 +42,35 @@ class Examples:
 
 def collate(rows: list[list[Example]], shape: RowShape) -> Batch:
     """Lays each row's examples end to end. A row with no examples is all padding."""
-
-    def blank(length: int, dtype: type = np.int32) -> np.ndarray:
-        return np.zeros((len(rows), length), dtype)
-
-    def side(length: int) -> Sequence:
-        return Sequence(blank(length), blank(length), blank(length), blank(length), packed=shape.packed)
-
-    sequence, source = side(shape.length), side(shape.source_length) if shape.source_length else None
-    targets: dict[str, Any] = {
-        name: Target(blank(shape.length, dtype), blank(shape.length, np.float32))
-        for name, dtype in shape.targets.items()
+    examples, per_row = list(itertools.chain.from_iterable(rows)), np.array(list(map(len, rows)))
+    sequence, starts = _laid_out([example.tokens for example in examples], per_row, shape.length, shape.packed)
+    source = None
+    if shape.source_length:
+        source, _ = _laid_out([example.source for example in examples], per_row, shape.source_length, shape.packed)
+    types, size = sequence.type_ids.ravel(), sequence.tokens.shape
+    flat = {
+        name: (np.zeros(types.size, kind), np.zeros(types.size, np.float32)) for name, kind in shape.targets.items()
     }
-    counting = np.arange(max(shape.length, shape.source_length))
-
-    def write(into: Any, row: int, start: int, segment: int, tokens: Ids) -> tuple[int, slice]:
-        at = (row, slice(start, start + len(tokens)))
-        into.tokens[at], into.positions[at], into.segments[at] = tokens, counting[: len(tokens)], segment
-        return at
-
-    for row, examples in enumerate(rows):
-        start = source_start = 0
-        for segment, example in enumerate(examples, 1):
-            at = write(sequence, row, start, segment, example.tokens)
-            start += len(example.tokens)
-            if example.type_ids is not None:
-                sequence.type_ids[at] = example.type_ids
-            for name, (where, values) in example.targets.items():
-                targets[name].values[at][where], targets[name].weights[at][where] = values, 1
-            if example.source is not None:
-                write(source, row, source_start, segment, example.source)
-                source_start += len(example.source)
+    for (tokens, targets, type_ids, _), start in zip(examples, starts, strict=True):
+        at = slice(start, start + len(tokens))
+        if type_ids is not None:
+            types[at] = type_ids
+        for name, (where, wanted) in targets.items():
+            values, weights = flat[name]
+            values[at][where], weights[at][where] = wanted, 1
+    targets = {name: Target(values.reshape(size), weights.reshape(size)) for name, (values, weights) in flat.items()}
     return Batch(sequence, source, targets, np.arange(len(rows), dtype=np.int32))
+
+
+def _laid_out(texts: list[Any], per_row: Int[np.ndarray, "b"], length: int, packed: bool) -> tuple[Sequence, list[int]]:
+    """The rows, and where each text starts when they are read as one flat array."""
+    tokens, positions, segments, type_ids = np.zeros((4, len(per_row), length), np.int32)
+    sizes = np.fromiter(map(len, texts), int, len(texts))
+    row_of, first_of = (np.repeat(x, per_row) for x in (np.arange(len(per_row)), np.cumsum(per_row) - per_row))
+    before = np.cumsum(sizes) - sizes
+    real = np.arange(length) < np.bincount(row_of, sizes, len(per_row))[:, None]
+    tokens[real] = np.concatenate(texts or [[]])
+    positions[real] = np.arange(sizes.sum()) - np.repeat(before, sizes)
+    segments[real] = np.repeat(np.arange(len(texts)) - first_of + 1, sizes)
+    starts = row_of * length + before - before[first_of]
+    return Sequence(tokens, positions, segments, type_ids, packed=packed), starts.tolist()

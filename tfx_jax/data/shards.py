@@ -23,6 +23,8 @@ class Shards:
         return self._starts[-1]
 
     def __getitem__(self, part: slice) -> np.ndarray:
+        if part.stop <= self._starts[1]:
+            return self.arrays[0][part]
         first = min(bisect.bisect(self._starts, part.start), len(self.arrays)) - 1
         if part.stop <= self._starts[first + 1]:
             return self.arrays[first][part.start - self._starts[first] : part.stop - self._starts[first]]

@@ -104,6 +104,11 @@ class Tokenizer:
                 tokens[part], type_ids[part] = texts[text], type_id
         return Framed(tokens, type_ids, starts)
 
+    def framed(self, text: Ids | list[int]) -> Ids:
+        """The tokens of `frame(text)`, at a third of its cost."""
+        before, after = self._edges
+        return np.concatenate((before, text, after), dtype=np.int32, casting="unsafe")
+
     def frame_size(self, num_texts: int = 1) -> int:
         return len(self._templates[num_texts - 1]) - num_texts
 
@@ -124,6 +129,11 @@ class Tokenizer:
         """What a language model such as Llama expects before any text."""
         probe = self.backend.encode("a")
         return [] if probe.sequence_ids[-1] is None else probe.ids[: probe.sequence_ids.index(0)]
+
+    @functools.cached_property
+    def _edges(self) -> list[Ids]:
+        empty = self.frame([])
+        return np.split(empty.tokens, empty.starts)
 
     @functools.cached_property
     def _templates(self) -> list[Template]:

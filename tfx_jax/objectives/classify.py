@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -68,6 +69,7 @@ class Regress(Classify):
         return {"label": {"loss": jnp.sum(target.weights * jnp.square(logits[..., 0] - target.values))}}
 
     def target(self, label: str, place: str) -> float:
+        label = unicodedata.normalize("NFKC", label).replace("\N{MINUS SIGN}", "-")
         if re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", label):
             raise UserError(f"{place}: the comma in {label!r} could mark decimals or thousands. Write it with a point.")
         try:

@@ -1,6 +1,7 @@
 """Writing a target given a source, by teacher forcing (Vaswani et al. 2017), with or without an encoder."""
 
 import bisect
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -23,13 +24,12 @@ class TextToText(NextToken):
 
     def prompt(self, source: Ids | list[int]) -> Example:
         """What the model has read when it writes the first token of the target."""
-        return self._join(self.tokenizer.frame(source).tokens, np.array([self.setting.start_token]))
+        return self._join(self.tokenizer.framed(source), self._start, {})
 
     def example(self, source: Ids, target: Ids) -> Example:
-        target = self.tokenizer.frame(target).tokens
-        shifted = np.concatenate([[self.setting.start_token], target[:-1]])
-        example = self._join(self.tokenizer.frame(source).tokens, shifted)
-        return example._replace(targets={"next": (slice(-len(target), None), target)})
+        target = self.tokenizer.framed(target)
+        shifted = np.concatenate((self._start, target[:-1]))
+        return self._join(self.tokenizer.framed(source), shifted, {"next": (slice(-len(target), None), target)})
 
     def examples(
         self,
@@ -67,10 +67,14 @@ class TextToText(NextToken):
         source, target = source + self.tokenizer.frame_size(), target + self.tokenizer.frame_size()
         return (source, target) if self.setting.model.has_source else (source + target,)
 
-    def _join(self, source: Ids, target: Ids) -> Example:
+    @functools.cached_property
+    def _start(self) -> Ids:
+        return np.array([self.setting.start_token], np.int32)
+
+    def _join(self, source: Ids, target: Ids, targets: dict[str, Any]) -> Example:
         if self.setting.model.has_source:
-            return Example(target, source=source)
-        return Example(np.concatenate([source, target]), type_ids=np.repeat([0, 1], [len(source), len(target)]))
+            return Example(target, targets, None, source)
+        return Example(np.concatenate([source, target]), targets, np.repeat([0, 1], [len(source), len(target)]))
 
 
 class Seq2Seq(TextToText):
@@ -92,7 +96,7 @@ class Seq2Seq(TextToText):
             )
 
         def make(index: int, rng: np.random.Generator) -> tuple[Ids, Ids]:
-            return sources[index][: source_lengths[index]], targets[index][: target_lengths[index]]
+            return sources[index][: source_lengths.item(index)], targets[index][: target_lengths.item(index)]
 
         return self.examples(make, source_lengths, target_lengths, corpus, len(sources))
 

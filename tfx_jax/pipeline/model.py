@@ -90,7 +90,7 @@ class Model:
         elif isinstance(objective, Classify):
             example = objective.encode([Record((self.prefixed(text),), "The text")], labelled=False).examples[0]
         else:
-            example = Example(self.tokenizer.frame(ids).tokens)
+            example = Example(self.tokenizer.framed(ids))
         return insight.trace(objective, self.variables, example)
 
     def generator(self, **options: Any) -> Generator:
