@@ -14,7 +14,7 @@ import pytest
 
 import tfx_jax
 from tests.support import ROOT, assert_trees_close, prose, read_metrics, read_summary, small_run, write_jsonl
-from tfx_jax import runtime
+from tfx_jax import runtime, storage
 from tfx_jax.config import flatten, from_mapping
 from tfx_jax.data import files
 from tfx_jax.run_config import RunConfig
@@ -111,7 +111,7 @@ def test_another_experiment_is_refused_and_nothing_is_overwritten(changes, messa
 
 def test_changed_data_a_live_run_a_strangers_folder_and_a_newer_format_are_refused(finished, tmp_path, monkeypatch):
     config, workdir, _ = finished
-    with Workdir(workdir).locked(), pytest.raises(tfx_jax.UserError, match="another process"):
+    with storage.locked(workdir), pytest.raises(tfx_jax.UserError, match="another process"):
         tfx_jax.train(config, workdir)
 
     monkeypatch.setattr(files, "digest", lambda path: "the hash of other content")

@@ -6,6 +6,7 @@ import os
 import random
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 
 import tfx_jax
 from tfx_jax import config
+from tfx_jax.config import flatten
 from tfx_jax.data.corpus import Corpus
 from tfx_jax.data.tokenizer_training import Needs, make_tokenizer
 from tfx_jax.loading import make_objective
@@ -98,3 +100,21 @@ def python(*arguments, devices=1, **environment):
 
 def assert_trees_close(ours, theirs, atol=1e-5, rtol=1e-4):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol, rtol=rtol), ours, theirs)
+
+
+def launch(config, workdir, *flags, **options):
+    """Starts `train` in a process of its own."""
+    defaults = flatten(tfx_jax.new_config())
+    changes = {key: value for key, value in flatten(config).items() if value != defaults[key]}
+    file = Path(workdir).with_suffix(".py")
+    if not file.exists():
+        file.write_text(f"import tfx_jax\ndef get_config(): return tfx_jax.new_config(None, {changes!r})")
+    command = [sys.executable, "launch.py", f"--config={file}", f"--workdir={workdir}", "--json", *flags]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+
+
+def wait_for_rows(process, workdir, count):
+    metrics = Path(workdir, "metrics.jsonl")
+    while not metrics.exists() or metrics.read_bytes().count(b"\n") < count:
+        assert process.poll() is None, process.stderr.read()
+        time.sleep(0.001)

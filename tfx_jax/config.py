@@ -18,6 +18,7 @@ from ml_collections import ConfigDict
 from tfx_jax.errors import UserError, require
 
 T = TypeVar("T")
+OWN_NAME = re.compile(r"([A-Za-z_][\w.]*):([A-Za-z_]\w*)")
 
 
 class Range(NamedTuple):
@@ -32,6 +33,8 @@ Positive = Annotated[float, Range(lambda x: x > 0, "above 0")]
 NonNegative = Annotated[float, Range(lambda x: x >= 0, "0 or more")]
 Rate = Annotated[float, Range(lambda x: 0 <= x < 1, "at least 0 and below 1")]
 Share = Annotated[float, Range(lambda x: 0 < x <= 1, "above 0 and at most 1")]
+
+OR_OWN = "Or `module:Name` for your own"  # Annotates a choice that also takes a class of the user's.
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", tuple: "a list"}
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False}
@@ -106,6 +109,8 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
     if origin in (typing.Union, types.UnionType):  # Always `X | None`.
         unset = value is None or (isinstance(value, str) and value.lower() == "none")
         return None if unset else _convert(arguments[0], value, key)
+    if origin is Annotated and arguments[1] == OR_OWN:
+        return value if OWN_NAME.fullmatch(str(value)) else _convert(arguments[0], value, key)
     if origin is Annotated:
         value = _convert(arguments[0], value, key)
         require(arguments[1].holds(value), f"{key} is {value}, but must be {arguments[1].description}.")

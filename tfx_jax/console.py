@@ -12,20 +12,38 @@ SECONDS_BETWEEN_LINES = 10
 
 # Users' text passes through here, and must not be read as markup.
 console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
+_muted = False
 
 
 def say(message: str) -> None:
+    if not _muted:
+        warn(message)
+
+
+def warn(message: str) -> None:
+    """Shown even when progress is not."""
     console.print(message)
+
+
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Hides a run's progress, for whoever reports on many."""
+    global _muted
+    before, _muted = _muted, True
+    try:
+        yield
+    finally:
+        _muted = before
 
 
 @functools.cache
 def say_once(message: str) -> None:
     """For notes on data, which is often read more than once."""
-    say(message)
+    warn(message)
 
 
 def interactive() -> bool:
-    return console.is_terminal or console.is_jupyter
+    return (console.is_terminal or console.is_jupyter) and not _muted
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-from flax.traverse_util import flatten_dict, unflatten_dict
+from flax.traverse_util import flatten_dict
+from jax.sharding import Mesh
 
-from tfx_jax import config, runtime
+from tfx_jax import config, runtime, sharding
 from tfx_jax.console import say
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
@@ -23,30 +24,39 @@ from tfx_jax.objectives.task import Task
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run_config import RunConfig
 from tfx_jax.training.checkpoints import read_variables
+from tfx_jax.training.parallel import ParallelConfig
 from tfx_jax.workdir import Workdir
 
 # The model's keys that belong to a run and not to its weights.
-_RUN_KEYS = re.compile(r"model\.(.*dropout|remat|dtype)")
+_RUN_KEYS = re.compile(r"model\.(.*dropout|remat.*|scan|dtype)")
 
 
 class Stored(NamedTuple):
     config: RunConfig
     tokenizer: Tokenizer
-    read_variables: Callable[[], Variables]
+    read_variables: Callable[[Mesh], Variables]
 
 
-def load(model: str | os.PathLike[str]) -> Model:
-    """A run's workdir, `DIR@STEP` for one of its checkpoints, a Hugging Face folder, or `hf:ID[@REVISION]`."""
+def load(model: str | os.PathLike[str], *, fsdp: int | None = None, tensor: int | None = None) -> Model:
+    """A run's workdir, `DIR@STEP` for one of its checkpoints, a Hugging Face folder, or `hf:ID[@REVISION]`.
+
+    Its parameters are split as they were in training if the devices allow it, or as `fsdp` and `tensor` say.
+    """
     stored = open_stored(os.fspath(model))
     runtime.start()
-    return as_model(stored.config, make_objective(stored.config, stored.tokenizer), stored.read_variables())
+    split = stored.config.parallel
+    if fsdp or tensor or jax.device_count() % (split.fsdp * split.tensor):
+        split = ParallelConfig(fsdp=fsdp or 1, tensor=tensor or 1)
+    cfg = dataclasses.replace(stored.config, parallel=split)
+    with runtime.out_of_memory_means("On several devices, split the model with --fsdp or --tensor."):
+        return as_model(cfg, make_objective(cfg, stored.tokenizer), stored.read_variables(split.mesh))
 
 
 def open_stored(model: str) -> Stored:
     match = None if Path(model).exists() else re.fullmatch(r"(.+)@(\d+)", model)
     workdir, step = (Workdir(match[1]), int(match[2])) if match else (Workdir(model), None)
     if record := workdir.read():
-        return Stored(record.config, workdir.tokenizer(), lambda: read_variables(workdir.checkpoints, step))
+        return Stored(record.config, workdir.tokenizer(), lambda mesh: read_variables(workdir.checkpoints, mesh, step))
     require(
         model.startswith("hf:") or Path(model, "config.json").is_file(),
         f"{model}: is not a model. Give a run's workdir, a Hugging Face folder, or hf:ID for a model on the hub.",
@@ -54,9 +64,9 @@ def open_stored(model: str) -> Stored:
     checkpoint = Checkpoint(model)
     cfg, tokenizer = config.replace(RunConfig(), checkpoint.values), checkpoint.tokenizer
 
-    def read() -> Variables:
+    def read(mesh: Mesh) -> Variables:
         shapes = jax.eval_shape(make_objective(cfg, tokenizer).init, jax.random.key(0))
-        return checkpoint.read_variables(cfg.model, shapes["params"])
+        return checkpoint.read_variables(cfg.model, shapes["params"], mesh)
 
     return Stored(cfg, tokenizer, read)
 
@@ -64,7 +74,8 @@ def open_stored(model: str) -> Stored:
 def export(model: Model, out: str | os.PathLike[str]) -> None:
     """Writes a folder that `transformers` loads. A model that it has no equivalent of is refused."""
     objective, cfg = model.objective, model.objective.setting.model
-    head = next(name for name, (kind, _) in OBJECTIVES.items() if type(objective) is kind)
+    names = {kind: name for name, (kind, _) in OBJECTIVES.items()}
+    head = next((names[base] for base in type(objective).__mro__ if base in names), "none")
     if isinstance(objective, NextToken):
         head = "seq2seq" if cfg.has_source else "causal"
     labels = objective.labels if isinstance(objective, Task) else ()
@@ -72,7 +83,7 @@ def export(model: Model, out: str | os.PathLike[str]) -> None:
 
 
 def as_model(cfg: RunConfig, objective: Objective, variables: Variables) -> Model:
-    return Model(objective, runtime.replicate(variables), cfg.decoding, cfg.data.prefix)
+    return Model(objective, sharding.place(variables, cfg.parallel.mesh), cfg.decoding, cfg.data.prefix)
 
 
 def make_objective(cfg: RunConfig, tokenizer: Tokenizer, name: str | None = None) -> Objective:
@@ -107,7 +118,8 @@ def is_inherited(key: str) -> bool:
 def reusable(cfg: RunConfig, shapes: Variables) -> dict[str, Any]:
     """By name, the variables of `init` that a network has a place for. A classifier fits only the very same labels."""
     start, wanted = open_stored(cfg.init or ""), flatten_dict(shapes, sep="/")
-    stored = {re.sub("^unused/", "params/", k): v for k, v in flatten_dict(start.read_variables(), sep="/").items()}
+    variables = flatten_dict(start.read_variables(cfg.parallel.mesh), sep="/")
+    stored = {re.sub("^unused/", "params/", name): array for name, array in variables.items()}
     before, now = start.config.objective, cfg.objective
     same_task = (before.name, before.labels) == (now.name, now.labels)
     kept = {k: v for k, v in stored.items() if k in wanted and (same_task or not k.startswith("params/classifier/"))}
@@ -116,11 +128,3 @@ def reusable(cfg: RunConfig, shapes: Variables) -> dict[str, Any]:
     notes = {"New": new, "Left behind": left - {"backbone"}}
     say(f"Starting from {cfg.init}." + "".join(f" {k}: {', '.join(sorted(v))}." for k, v in notes.items() if v))
     return kept
-
-
-def transplant(fresh: Variables, stored: dict[str, Any]) -> Variables:
-    """Tokens that a run adds to the vocabulary keep their fresh rows."""
-    variables = flatten_dict(fresh, sep="/")
-    for name, old in stored.items():
-        variables[name] = old if old.shape == variables[name].shape else variables[name].at[: len(old)].set(old)
-    return unflatten_dict(variables, sep="/")

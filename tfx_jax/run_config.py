@@ -2,6 +2,7 @@
 
 import re
 import runpy
+import sys
 import traceback
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from tfx_jax.evaluation.evaluator import metric_names
 from tfx_jax.models.config import ModelConfig
 from tfx_jax.models.presets import PRESETS
 from tfx_jax.objectives.catalog import ObjectiveConfig
-from tfx_jax.training.loop import TrainConfig
+from tfx_jax.training.config import TrainConfig
 from tfx_jax.training.optimizers import OptimizerConfig
 from tfx_jax.training.parallel import ParallelConfig
 
@@ -53,6 +54,13 @@ class RunConfig:
             self.model.norm.kind != "batch" or self.train.accumulation == 1,
             "Batch norm takes statistics over the whole batch, so it cannot go with train.accumulation. Set that to 1.",
         )
+
+
+def own_names(stored: dict[str, Any]) -> list[Any]:
+    """The values of a config, as JSON holds it, that can name a user's class."""
+    model, splits = stored["model"], [stored["data"][split] for split in ("train", "valid", "test")]
+    mixed = [entry.get("objective") for split in splits if isinstance(split, dict) for entry in split.values()]
+    return [model["positions"]["kind"], model["attention"].get("kind"), stored["objective"]["name"], *mixed]
 
 
 def new_config(preset: str | None = None, *overrides: Mapping[str, Any]) -> ConfigDict:
@@ -100,6 +108,8 @@ def load_config(spec: str | Path) -> ConfigDict:
     path = Path(name) if Path(name).is_file() else bundled.get(name.removeprefix("configs/").removesuffix(".py"))
     if path is None:
         raise UserError(f"{name}: no such config. Give a file, or one of: {', '.join(bundled)}.")
+    if (beside := str(path.parent.resolve())) not in sys.path and path.parent != folder:
+        sys.path.append(beside)  # For the user's own classes.
     try:
         result = runpy.run_path(str(path))["get_config"](*[chosen] * bool(chosen))
     except Exception as error:  # The file is the user's input.

@@ -1,20 +1,22 @@
 """The machine: devices, precision, compiler settings and caches. Nothing here runs on import."""
 
+import contextlib
 import ctypes
 import functools
 import os
-import platform
+import re
 import shutil
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from platform import libc_ver
 from typing import Any
 
 import jax
 import platformdirs
-from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from tfx_jax.errors import require
+from tfx_jax import hosts
+from tfx_jax.errors import UserError, first_line, require
 
 # Dense bfloat16 FLOP/s of one device as JAX counts them, from the makers' data sheets.
 _PEAK_FLOPS = {
@@ -40,6 +42,7 @@ def start() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    hosts.find()
     if not on_cpu():
         return
     chose_cpu = jax.config.jax_platforms or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")  # type: ignore[attr-defined]
@@ -53,18 +56,22 @@ def start() -> None:
 @functools.cache
 def keep_freed_memory() -> None:
     """Stops glibc from returning each step's scratch memory to the system, to be faulted in again by the next."""
-    if on_cpu() and platform.libc_ver()[0] == "glibc":
+    if on_cpu() and libc_ver()[0] == "glibc":
         for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
 
 
+def platform() -> str:
+    return jax.default_backend()
+
+
 def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return platform() == "cpu"
 
 
 def default_dtype() -> str:
     """bfloat16 wherever the hardware multiplies in it."""
-    return "bfloat16" if jax.default_backend() == "tpu" or has_cudnn_attention() else "float32"
+    return "bfloat16" if platform() == "tpu" or has_cudnn_attention() else "float32"
 
 
 def has_cudnn_attention() -> bool:
@@ -78,27 +85,23 @@ def compiler_options() -> dict[str, Any]:
     return {"xla_cpu_prefer_vector_width": 512} if wide else {}
 
 
-@functools.lru_cache(64)
-def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """`jax.jit` with our settings, for outermost functions. Asking again gives the same compiled function."""
+def compiled(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit` with our settings, for outermost functions."""
     keep_freed_memory()
     return jax.jit(function, compiler_options=compiler_options(), **options)
 
 
-def replicate(tree: Any) -> Any:
-    """A copy of each array on every device."""
-    return jax.device_put(tree, sharding())
+jit = functools.lru_cache(64)(compiled)  # Asking again gives the same compiled function.
 
 
-def split_rows(tree: Any) -> Any:
-    """Each array with its first axis spread over the devices."""
-    return tree if jax.device_count() == 1 else jax.device_put(tree, sharding("data"))
-
-
-@functools.cache
-def sharding(*axes: str) -> NamedSharding:
-    mesh = jax.make_mesh((jax.device_count(),), ("data",), axis_types=(AxisType.Auto,))
-    return NamedSharding(mesh, PartitionSpec(*axes))
+@contextlib.contextmanager
+def out_of_memory_means(advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if isinstance(error, UserError) or not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
+            raise
+        raise UserError(f"A device ran out of memory ({first_line(error)}). {advice}") from None
 
 
 def peak_flops() -> float | None:

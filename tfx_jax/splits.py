@@ -14,10 +14,10 @@ from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
 from tfx_jax.evaluation.evaluator import Evaluator
 from tfx_jax.loading import make_objective
-from tfx_jax.objectives.catalog import OBJECTIVES
+from tfx_jax.objectives.catalog import objective_named
 from tfx_jax.objectives.causal import NextToken
 from tfx_jax.pipeline.model import Model
-from tfx_jax.run_config import RunConfig, variant
+from tfx_jax.run_config import RunConfig
 from tfx_jax.training.logs import scores
 
 
@@ -80,7 +80,7 @@ def _parts(cfg: RunConfig, split: str) -> list[Part]:
     parts = []
     for ingredient in cfg.data.ingredients(split):
         name = ingredient.objective or cfg.objective.name
-        kind = variant(OBJECTIVES, name, "objective")[0]
+        kind = objective_named(name)
         require(
             name == cfg.objective.name or (issubclass(kind, NextToken) and issubclass(cfg.objective.kind, NextToken)),
             f"data.{split} mixes {name} with {cfg.objective.name}. Only objectives that write text share a network.",

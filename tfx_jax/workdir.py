@@ -2,26 +2,24 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib.metadata
 import json
 import shutil
 import subprocess
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import filelock
-
-from tfx_jax import config
+from tfx_jax import components, config, storage
 from tfx_jax.data.hub import read_json, read_tokenizer
 from tfx_jax.data.tokenizer import Tokenizer
-from tfx_jax.errors import UserError, require
-from tfx_jax.run_config import RunConfig
+from tfx_jax.errors import require
+from tfx_jax.run_config import RunConfig, own_names
 from tfx_jax.training.checkpoints import saved_steps
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _LIBRARIES = ("tfx-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "tokenizers", "numpy")
-_LENGTH_KEYS = ("train.steps", "train.epochs")
+LENGTH_KEYS = ("train.steps", "train.epochs")
 
 
 def may_differ(key: str) -> bool:
@@ -44,8 +42,8 @@ class Record:
 
 
 class Workdir:
-    def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: Any) -> None:
+        self.path = storage.path_of(path)
         self.checkpoints = self.path / "checkpoints"
 
     def read(self) -> Record | None:
@@ -57,6 +55,8 @@ class Workdir:
             stored["format_version"] <= FORMAT_VERSION,
             f"{self.path}: was written by a newer tfx_jax (format {stored['format_version']}). Upgrade to open it.",
         )
+        for name in ("config", "requested"):
+            components.check_allowed(own_names(stored[name]), self.path)
         resolved, requested = (config.from_mapping(RunConfig, stored[name]) for name in ("config", "requested"))
         return Record(resolved, requested, stored["steps"], stored["data"])
 
@@ -72,14 +72,13 @@ class Workdir:
             taken = [name for name in ours if (self.path / name).exists()]
             require(not taken, f"{self.path}: holds {', '.join(taken)} from something else. Choose another workdir.")
             return None
-        metrics = self.path / "metrics.jsonl"
-        if not saved_steps(self.checkpoints) and not (metrics.exists() and metrics.stat().st_size):
+        if not saved_steps(self.checkpoints) and not self.metrics():
             return None  # It failed before its first step, so there is nothing to lose.
         old, new = config.flatten(record.requested), config.flatten(requested)
         changes = [
             f"{key} was {old[key]!r}, now {new[key]!r}"
             for key in new
-            if repr(old[key]) != repr(new[key]) and not may_differ(key) and key not in _LENGTH_KEYS
+            if repr(old[key]) != repr(new[key]) and not may_differ(key) and key not in LENGTH_KEYS
         ]
         self.refuse(changes)
         return record
@@ -89,38 +88,28 @@ class Workdir:
             not changes, f"{self.path}: holds a different experiment: {'; '.join(changes)}. Choose another workdir."
         )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system releases the lock of a process that dies."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"{self.path}: another process is training here. Stop it, or choose another workdir."
-            ) from None
-        except OSError as error:
-            raise UserError(f"{self.path}: cannot be written to ({error.strerror}). Choose another workdir.") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def summary(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return read_json(self.path / "summary.json") or None
 
-    def write(self, record: Record, tokenizer: Tokenizer) -> None:
-        """config.json goes first, as it is what marks the folder as ours."""
-        details = {"format_version": FORMAT_VERSION, "versions": _versions(), "commit": _commit()}
+    def metrics(self) -> list[dict[str, Any]]:
+        """The rows that are whole."""
+        file = self.path / "metrics.jsonl"
+        return [json.loads(line) for line in file.read_bytes().split(b"\n")[:-1]] if file.exists() else []
+
+    def write(self, record: Record, tokenizer: Tokenizer, keep_summary: bool) -> None:
+        """config.json goes before the tokenizer, as it is what marks the folder as ours."""
+        if not keep_summary:
+            (self.path / "summary.json").unlink(missing_ok=True)
+        details = {"format_version": FORMAT_VERSION, "versions": _versions(), "commit": commit()}
         self.write_json("config.json", details | dataclasses.asdict(record))
-        self._replace("tokenizer.json", tokenizer.json)
+        storage.write_whole(self.path / "tokenizer.json", tokenizer.json)
 
     def write_json(self, name: str, value: Any) -> None:
-        self._replace(name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
-
-    def _replace(self, name: str, text: str) -> None:
-        partial = self.path / f".{name}.partial"
-        partial.write_text(text, encoding="utf-8")
-        partial.replace(self.path / name)
+        storage.write_whole(self.path / name, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
+@functools.cache
 def _versions() -> dict[str, str]:
     versions = {}
     for name in _LIBRARIES:
@@ -129,7 +118,8 @@ def _versions() -> dict[str, str]:
     return versions
 
 
-def _commit() -> str | None:
+@functools.cache
+def commit() -> str | None:
     checkout = Path(__file__).parents[1]
     if not (checkout / ".git").exists() or not shutil.which("git"):
         return None

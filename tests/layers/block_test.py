@@ -45,6 +45,8 @@ SWITCHES = {
         "head_size": 6,
         "head.rescale": True,
         "remat": True,
+        "remat_keeps": "matmuls",
+        "scan": True,
     },
     "additive_shared": {
         "positions.kind": "none",
@@ -127,6 +129,31 @@ def test_rematerialising_changes_no_gradient_even_with_dropout():
         )
 
     assert_trees_close(gradients(True), gradients(False))
+
+
+def test_scanned_layers_give_the_same_gradients_and_each_its_own_dropout():
+    batch = collate(
+        [[Example(np.arange(1, 9), {"next": (slice(None), 5)}, source=np.arange(9))]], RowShape(8, 9, {"next": int})
+    )
+    unrolled, scanned = (build("t5", {"model.scan": scan, "model.remat": scan}) for scan in (False, True))
+    variables = random_variables(unrolled)
+    assert_trees_close(
+        *(
+            jax.jit(jax.grad(lambda v, o=o: o.apply(v, batch, {})[0]["next"]["loss"]))(variables)
+            for o in (unrolled, scanned)
+        )
+    )
+
+    # With only the last biases set, a layer adds 2 or 0 to each channel. Layers with one mask would add 4 or 0.
+    objective = build(None, {"model.scan": True, "model.dropout": 0.5})
+    variables = jax.tree.map_with_path(
+        lambda path, leaf: np.full_like(
+            leaf, path[-1].key == "scale" or str(path[-2:]).count("'down'") * ("bias" in str(path))
+        ),
+        random_variables(objective),
+    )
+    backbone = objective.network.bind(variables, rngs={"dropout": jax.random.key(0)}).backbone
+    assert max(len(np.unique(vector)) for vector in backbone(batch.sequence)[0]) == 3
 
 
 @pytest.mark.parametrize("share", ["all", "attention", "feed_forward"])

@@ -11,7 +11,7 @@ import scipy.special
 from tests.support import assert_trees_close, build, random_variables
 from tfx_jax import runtime
 from tfx_jax.batch import Sequence, Target
-from tfx_jax.layers import attention, vocabulary
+from tfx_jax.layers import kernels, vocabulary
 from tfx_jax.layers.dense import InitConfig
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm, NormConfig
@@ -99,7 +99,7 @@ def test_sampled_softmax_is_exact_with_every_token_and_estimates_the_normaliser_
 
 def test_the_fused_call_computes_the_layer_and_is_chosen_only_when_it_can(monkeypatch):
     """cuDNN needs a GPU, so this runs the same call on XLA's implementation of it."""
-    calls, fused = [], attention.fused_causal_attention
+    calls, fused = [], kernels.cudnn
     changes = {"model.dtype": "bfloat16", "model.attention.kv_heads": 1, "model.num_layers": 1}
     sequence = Sequence.of(RNG.integers(0, 200, (2, 8)))
 
@@ -111,7 +111,7 @@ def test_the_fused_call_computes_the_layer_and_is_chosen_only_when_it_can(monkey
 
     plain = value_and_gradient(changes)
     monkeypatch.setattr(runtime, "has_cudnn_attention", lambda: True)
-    monkeypatch.setattr(attention, "fused_causal_attention", lambda q, kv, _: calls.append(1) or fused(q, kv, "xla"))
+    monkeypatch.setattr(kernels, "cudnn", lambda *arguments: calls.append(1) or fused(*arguments, "xla"))
     assert_trees_close(value_and_gradient(changes), plain, atol=0.02, rtol=0.05)
     assert calls
 

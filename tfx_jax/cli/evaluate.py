@@ -12,5 +12,11 @@ def run(flags: argparse.Namespace) -> None:
     options = {
         name: getattr(flags, name) for name in ("prefix", "limit", "bleu_words", "stride", "task", "shots", "choices")
     }
-    metrics = evaluate(load(flags.model), flags.data, **options, **decoding_options(flags), **reading_options(flags))
+    metrics = evaluate(
+        load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor),
+        flags.data,
+        **options,
+        **decoding_options(flags),
+        **reading_options(flags),
+    )
     (print_json if flags.json else print_metrics)(metrics)

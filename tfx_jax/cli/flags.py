@@ -39,6 +39,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
             flags.add_argument(
                 "--model", required=True, metavar="M", help="a workdir, DIR@STEP, a Hugging Face folder, or hf:ID"
             )
+            for axis in ("fsdp", "tensor"):
+                flags.add_argument(f"--{axis}", type=int, metavar="N", help=f"splits the model as parallel.{axis} does")
+        flags.add_argument(
+            "--import", dest="imports", action="append", default=[], metavar="MODULE", help="lets stored models use it"
+        )
+        flags.add_argument("--hosts", metavar="ADDRESS:PORT,I/N", help="this is host I of N; host 0 is at ADDRESS")
         flags.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
 
     train, generate, predict, evaluate = (verbs[verb] for verb in ("train", "generate", "predict", "evaluate"))

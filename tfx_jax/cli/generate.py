@@ -11,7 +11,11 @@ from tfx_jax.pipeline.model import Model
 
 def run(flags: argparse.Namespace) -> None:
     records = read_input(flags) if flags.input else []
-    model, options, prompts = load(flags.model), decoding_options(flags), flags.prompt
+    model, options, prompts = (
+        load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor),
+        decoding_options(flags),
+        flags.prompt,
+    )
     if flags.input:
         prompts, filled = [record.values[0] for record in records], [r for r in records if r.values[0].strip()]
         written = iter(model.generate([r.values[0] for r in filled], places=[r.place for r in filled], **options))

@@ -13,7 +13,7 @@ from tfx_jax.objectives.answer import ExtractAnswer
 
 def run(flags: argparse.Namespace) -> None:
     require(not (flags.input and flags.pair), "--pair goes with --text. In a file, give two --columns.")
-    model = load(flags.model)
+    model = load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor)
     texts, pairs, places = flags.text, flags.pair, None
     if flags.input:
         if isinstance(model.objective, ExtractAnswer) and format_of(Path(flags.input)) == "json":

@@ -1,12 +1,11 @@
 """`train`."""
 
 import argparse
-import json
 import re
 import shlex
 from pathlib import Path
 
-from tfx_jax import config
+from tfx_jax import config, hosts
 from tfx_jax.cli.flags import program
 from tfx_jax.cli.generate import print_stream
 from tfx_jax.cli.streams import print_json, print_metrics
@@ -20,7 +19,7 @@ from tfx_jax.pipeline.model import Model
 from tfx_jax.run import train
 from tfx_jax.run_config import RunConfig, load_config, split_variant
 from tfx_jax.splits import find_splits
-from tfx_jax.workdir import may_differ
+from tfx_jax.workdir import Workdir, may_differ
 
 
 def run(flags: argparse.Namespace) -> None:
@@ -34,9 +33,10 @@ def run(flags: argparse.Namespace) -> None:
     fixed = [key for key in overrides if cfg.init and is_inherited(key)]
     require(not fixed, f"{', '.join(fixed)} cannot be set: a run with `init` takes that from {cfg.init}.")
 
-    workdir = Path(flags.workdir or default_workdir(flags.config, overrides)).expanduser()
-    model = train(settings, workdir)
-    summary = json.loads((workdir / "summary.json").read_bytes())
+    folder = Workdir(flags.workdir or default_workdir(flags.config, overrides))
+    model = train(settings, folder.path)
+    hosts.wait_for_all()
+    summary = folder.summary() or {}
     if flags.json:
         return print_json(summary)
     print(f"{summary['steps']:,} steps in {summary['train_seconds']:.1f} s, {summary['tokens_per_s']:,.0f} tokens/s.")
@@ -44,7 +44,7 @@ def run(flags: argparse.Namespace) -> None:
         if split in summary:
             print(f"{title}:")
             print_metrics(summary[split], indent="  ")
-    _show_next(cfg, model, workdir)
+    _show_next(cfg, model, folder.path)
 
 
 def default_workdir(spec: str, overrides: dict[str, str]) -> Path:

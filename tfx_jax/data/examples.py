@@ -48,7 +48,7 @@ def collate(rows: list[list[Example]], shape: RowShape) -> Batch:
     if shape.source_length:
         source, _ = _laid_out([example.source for example in examples], per_row, shape.source_length, shape.packed)
     types, size = sequence.type_ids.ravel(), sequence.tokens.shape
-    flat = {
+    flat: dict[str, tuple[Any, Any]] = {
         name: (np.zeros(types.size, kind), np.zeros(types.size, np.float32)) for name, kind in shape.targets.items()
     }
     for (tokens, targets, type_ids, _), start in zip(examples, starts, strict=True):
@@ -58,8 +58,8 @@ def collate(rows: list[list[Example]], shape: RowShape) -> Batch:
         for name, (where, wanted) in targets.items():
             values, weights = flat[name]
             values[at][where], weights[at][where] = wanted, 1
-    targets = {name: Target(values.reshape(size), weights.reshape(size)) for name, (values, weights) in flat.items()}
-    return Batch(sequence, source, targets, np.arange(len(rows), dtype=np.int32))
+    by_row = {name: Target(values.reshape(size), weights.reshape(size)) for name, (values, weights) in flat.items()}
+    return Batch(sequence, source, by_row, np.arange(len(rows), dtype=np.int32))
 
 
 def _laid_out(texts: list[Any], per_row: Int[np.ndarray, "b"], length: int, packed: bool) -> tuple[Sequence, list[int]]:

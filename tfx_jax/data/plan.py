@@ -72,8 +72,10 @@ class Plan:
         # Each source's turns are spread evenly over the cycle.
         self._cycle = sorted(((n + 0.5) / turns, i, n) for i, turns in enumerate(self._turns) for n in range(turns))
 
-    def batch(self, step: int) -> Batch:
-        return collate([self._row(step * self.batch_size + i) for i in range(self.batch_size)], self.shape)
+    def batch(self, step: int, rows: Sequence[int] | None = None) -> Batch:
+        """A host asks only for the `rows` that its devices compute."""
+        numbers = range(self.batch_size) if rows is None else rows
+        return collate([self._row(step * self.batch_size + i) for i in numbers], self.shape)
 
     def _row(self, number: int) -> list[Example]:
         if len(self.sources) == 1:

@@ -43,6 +43,12 @@ class Tokenizer:
         names = itertools.takewhile(self.specials.__contains__, (f"<extra_id_{i}>" for i in itertools.count()))
         self.sentinels = np.array([self.specials[name] for name in names], np.int32)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.json == other.json
+
+    def __hash__(self) -> int:
+        return hash(self.json)
+
     @classmethod
     def from_json(cls, text: str, origin: object) -> "Tokenizer":
         try:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import safetensors
 from flax.traverse_util import flatten_dict, unflatten_dict
+from jax.sharding import Mesh
 
-from tfx_jax import runtime
+from tfx_jax import sharding
 from tfx_jax.data import hub
 from tfx_jax.errors import UserError, require
 from tfx_jax.hf import settings
@@ -40,7 +41,7 @@ class Checkpoint:
             values["decoding.max_new_tokens"] = values["decoding.max_new_tokens"] or min(row, _TARGET_TOKENS)
         self.values: dict[str, Any] = values | {"data.tokenizer": model, "data.length": row}  # Our dotted keys.
 
-    def read_variables(self, cfg: ModelConfig, shapes: Any) -> dict[str, Any]:
+    def read_variables(self, cfg: ModelConfig, shapes: Any, mesh: Mesh) -> dict[str, Any]:
         """The "params" that `shapes` asks for, and as "unused" whatever else the file rightly holds, such as a pooler.
 
         Each tensor goes to the device as it is read, so there is only ever one copy of the model.
@@ -63,7 +64,7 @@ class Checkpoint:
         for problem, names in (("lacks", sorted(needed - places.keys())), ("has unexpected", unexpected)):
             require(not names, f"{self.model}: {problem} tensors: {', '.join(names[:8])}{'...' * (len(names) > 8)}.")
 
-        variables = {}
+        variables: dict[str, Any] = {}
         for name in stored:
             for ours, array in zip(table[name].ours, table[name].to_ours(_tensor(*places[name])), strict=True):
                 shape = wanted[ours].shape if ours in wanted else array.shape
@@ -71,7 +72,7 @@ class Checkpoint:
                     array.shape == shape, f"{self.model}: {name} gives {array.shape}, but the config needs {shape}."
                 )
                 collection = "params" if ours in wanted else "unused"
-                variables[f"{collection}/{ours}"] = runtime.replicate(np.ascontiguousarray(array, np.float32))
+                variables |= sharding.place({f"{collection}/{ours}": np.ascontiguousarray(array, np.float32)}, mesh)
         absent = [name for name in wanted if f"params/{name}" not in variables]
         require(not absent, f"{self.model}: has nothing for {', '.join(absent[:8])}.")
         return unflatten_dict(variables, sep="/")

@@ -2,27 +2,27 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Literal
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
-from flax import struct
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from tfx_jax import runtime
-from tfx_jax.batch import Mask, Sequence, visible
-from tfx_jax.config import Count, Natural, Rate
+from tfx_jax.components import component
+from tfx_jax.config import OR_OWN, Count, Natural, Rate
+from tfx_jax.layers import kernels
 from tfx_jax.layers.dense import Dense
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm, NormConfig
 from tfx_jax.layers.positions import rotate
 from tfx_jax.layers.scoring import Score, ScoreKind, by_group
+from tfx_jax.layers.view import KeysValues, View
 
 
 @dataclass(frozen=True, kw_only=True)
 class AttentionConfig:
+    kind: Annotated[Literal["standard"], OR_OWN] = "standard"
     score: ScoreKind = "scaled_dot"
     kv_heads: Count | None = None  # Fewer than model.num_heads gives grouped-query attention.
     window: Count | None = None  # A token sees those fewer than this many positions away.
@@ -30,28 +30,19 @@ class AttentionConfig:
     qk_norm: bool = False  # RMSNorm on each head's queries and keys.
     dropout: Rate | None = None  # On the attention weights. None follows model.dropout.
 
+    @property
+    def module(self) -> type["Attention"]:
+        return component(self.kind, {"standard": Attention}, Attention)
+
     def window_of(self, layer: int) -> int | None:
         return None if self.dense_every and layer % self.dense_every == 0 else self.window
 
 
-class KeysValues(NamedTuple):
-    key: Float[Array, "b g k c"]
-    value: Float[Array, "b g k c"]
-
-
-class View(struct.PyTreeNode):
-    """How queries stand to keys: who is visible, and where they are."""
-
-    queries: Sequence
-    keys: Sequence
-    mask: Mask = struct.field(pytree_node=False)
-    window: int | None = struct.field(pytree_node=False, default=None)
-    angles: Float[Array, "b q half"] | None = None
-    bias: Float[Array, "h q k"] | None = None
-
-
 class Attention(nn.Module):
-    """Keys and values are made apart from attending, so that decoding can keep them."""
+    """Keys and values are made apart from attending, so that decoding can keep them.
+
+    A variant overrides `weigh` or `mix`, and extends `setup` if it has parameters.
+    """
 
     cfg: AttentionConfig
     width: int
@@ -75,19 +66,25 @@ class Attention(nn.Module):
 
     def __call__(self, x: Float[Array, "b q d"], memory: KeysValues, view: View) -> Float[Array, "b q d"]:
         query = self._heads(self.query(x), self.query_norm, view.angles)
-        if self._can_fuse(query, view):
-            mixed = fused_causal_attention(query, memory, "cudnn")
+        if kernel := self._kernel(query, memory, view):
+            mixed = kernel(query, memory, view, self.head_size**-0.5 if self.cfg.score == "scaled_dot" else 1.0)
         else:
-            scores = self.score(query, memory.key)
-            if view.bias is not None:
-                scores += view.bias
-            allowed = visible(view.queries, view.keys, view.mask, view.window)[:, None]
-            # The floor is finite because -inf would turn a row of padding into NaN.
-            weights = nn.softmax(jnp.where(allowed, scores, -1e30))
-            self.sow("trace", "weights", weights)
-            weights = dropout(self, weights, self.dropout).astype(x.dtype)
-            mixed = jnp.einsum("bgqk,bgkc->bgqc", by_group(weights, memory.value), memory.value).reshape(query.shape)
+            mixed = self.mix(query, memory, view)
         return self.out(mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1))
+
+    def mix(self, query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Float[Array, "b h q c"]:
+        """softmax(QK / sqrt(c)) V."""
+        scores = self.score(query, memory.key)
+        if view.bias is not None:
+            scores += view.bias
+        weights = self.weigh(scores, view.allowed)
+        self.sow("trace", "weights", weights)
+        weights = dropout(self, weights, self.dropout).astype(query.dtype)
+        return jnp.einsum("bgqk,bgkc->bgqc", by_group(weights, memory.value), memory.value).reshape(query.shape)
+
+    def weigh(self, scores: Float[Array, "b h q k"], allowed: Bool[Array, "b 1 q k"]) -> Float[Array, "b h q k"]:
+        # The floor is finite because -inf would turn a row of padding into NaN.
+        return nn.softmax(jnp.where(allowed, scores, -1e30))
 
     def _heads(
         self, x: Float[Array, "b t hc"], norm: Norm | None = None, angles: Float[Array, "b t half"] | None = None
@@ -97,18 +94,8 @@ class Attention(nn.Module):
             x = norm(x)
         return x if angles is None else rotate(x, angles)
 
-    def _can_fuse(self, query: Float[Array, "b h q c"], view: View) -> bool:
-        """cuDNN's kernel is chosen only where it computes exactly this layer."""
-        plain_mask = view.mask == "causal" and not view.keys.packed and view.window is None
-        plain_scores = self.cfg.score == "scaled_dot" and view.bias is None
+    def _kernel(self, query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> kernels.Kernel | None:
+        """A fused kernel knows neither other scores nor a subclass's changes, and never shows its weights."""
+        plain = type(self) is Attention and self.cfg.score in ("scaled_dot", "dot")
         needs_weights = (self.dropout and self.has_rng("dropout")) or self.is_mutable_collection("trace")
-        fits = query.dtype == jnp.bfloat16 and self.head_size in range(8, 129, 8) and query.shape[2] % 2 == 0
-        return plain_mask and plain_scores and not needs_weights and fits and runtime.has_cudnn_attention()
-
-
-def fused_causal_attention(
-    query: Float[Array, "b h t c"], memory: KeysValues, implementation: str
-) -> Float[Array, "b h t c"]:
-    by_position = (x.swapaxes(1, 2) for x in (query, *memory))  # XLA cancels these against the layer's own.
-    mixed = jax.nn.dot_product_attention(*by_position, is_causal=True, implementation=implementation)  # type: ignore[call-overload]
-    return mixed.swapaxes(1, 2)
+        return kernels.choose(query, memory, view) if plain and not needs_weights else None

@@ -10,13 +10,15 @@ import jax
 from jax import Array
 from jaxtyping import Float, Int
 
+from tfx_jax import sharding
 from tfx_jax.batch import AllSum, Sequence
 from tfx_jax.config import Count, Rate
-from tfx_jax.layers.attention import Attention, AttentionConfig, KeysValues, View
+from tfx_jax.layers.attention import AttentionConfig
 from tfx_jax.layers.dense import Dense, InitConfig
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.feed_forward import FeedForward, FeedForwardConfig
 from tfx_jax.layers.norms import Norm, NormConfig
+from tfx_jax.layers.view import KeysValues, View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +65,7 @@ class Block(nn.Module):
         cfg = self.cfg
         dense = functools.partial(Dense, start=cfg.init, bias=cfg.bias)
         self.attention, self.cross_attention = (
-            Attention(
+            cfg.attention.module(
                 cfg.attention,
                 cfg.width,
                 cfg.num_heads,
@@ -111,6 +113,7 @@ class Block(nn.Module):
         self, x: Float[Array, "b t d"], norm: Norm, sequence: Sequence, all_sum: AllSum
     ) -> tuple[Float[Array, "b t d"], Callable[[Array], Array]]:
         """A sublayer's input, and the function that adds its output: x + f(norm(x)), or norm(x + f(x))."""
+        x = sharding.keep_rows_split(x)
         if self.cfg.norm.placement == "pre":
             return norm(x, sequence.real, all_sum), lambda y: x + dropout(self, y, self.cfg.dropout)
         return x, lambda y: norm(x + dropout(self, y, self.cfg.dropout), sequence.real, all_sum)

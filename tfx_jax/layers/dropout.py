@@ -1,5 +1,7 @@
 """Dropout whose random bits cost almost nothing."""
 
+import math
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -16,7 +18,10 @@ def dropout(module: nn.Module, x: Float[Array, "..."], rate: float) -> Float[Arr
     if rate == 0 or not module.has_rng("dropout"):
         return x
     key = jax.random.key_data(module.make_rng("dropout"))
-    bits = jnp.arange(x.size, dtype=jnp.uint32).reshape(x.shape) * jnp.uint32(0x9E3779B1) + key[0]
+    bits = key[0]
+    for axis in range(x.ndim):  # Axis by axis, as an array that is spread over devices may have over 2**32 elements.
+        stride = math.prod(x.shape[axis + 1 :]) * 0x9E3779B1 % 2**32
+        bits += jax.lax.broadcasted_iota(jnp.uint32, x.shape, axis) * jnp.uint32(stride)
     bits = (bits ^ (bits >> 16)) * jnp.uint32(0x85EBCA6B) + key[1]
     bits = (bits ^ (bits >> 13)) * jnp.uint32(0xC2B2AE35)
     return jnp.where(bits >= jnp.uint32(int(rate * 2**32)), x * (1 / (1 - rate)), 0)

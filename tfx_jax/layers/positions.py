@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -11,16 +11,21 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from tfx_jax.batch import AnyArray
-from tfx_jax.config import Count, Positive
+from tfx_jax.components import component
+from tfx_jax.config import OR_OWN, Count, Positive
 from tfx_jax.layers.dense import InitConfig
 
 
 @dataclass(frozen=True, kw_only=True)
 class PositionsConfig:
-    kind: Literal["learned", "sinusoidal", "rotary", "alibi", "relative", "none"] = "learned"
+    kind: Annotated[Literal["learned", "sinusoidal", "rotary", "alibi", "relative", "none"], OR_OWN] = "learned"
     base: Positive = 10_000.0  # Sets the longest wavelength of sinusoidal and rotary positions.
     buckets: Count = 32  # Of T5's relative positions.
     max_distance: Count = 128  # Where T5's last bucket begins.
+
+    @property
+    def scheme(self) -> type["Positions"]:
+        return component(self.kind, _SCHEMES, Positions)
 
 
 class Positions(nn.Module):
@@ -34,6 +39,10 @@ class Positions(nn.Module):
 
     def add(self, x: Float[Array, "b t d"], positions: Int[AnyArray, "b t"]) -> Float[Array, "b t d"]:
         return x
+
+    def per_layer(self, positions: Int[AnyArray, "b t"], width: int, layers: int) -> list[Float[Array, "b t d"] | None]:
+        """To add to each layer's input."""
+        return [None] * layers
 
     def angles(self, positions: Int[AnyArray, "b t"], size: int) -> Float[Array, "b t half"] | None:
         """By which to `rotate` queries and keys that have `size` channels."""
@@ -95,7 +104,7 @@ class Relative(Positions):
         return jnp.asarray(table).T[:, buckets]
 
 
-SCHEMES: dict[str, type[Positions]] = {
+_SCHEMES: dict[str, type[Positions]] = {
     "learned": Learned,
     "sinusoidal": Sinusoidal,
     "rotary": Rotary,

@@ -1,7 +1,7 @@
 """An encoder or a decoder: positions, then the block many times."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -9,14 +9,15 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
+from tfx_jax import sharding
 from tfx_jax.batch import AllSum, Mask, Sequence, already_summed
 from tfx_jax.config import Count, Natural, Rate
-from tfx_jax.layers.attention import KeysValues, View
 from tfx_jax.layers.block import Block, BlockConfig, Past, Source
 from tfx_jax.layers.dense import Dense
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm
-from tfx_jax.layers.positions import SCHEMES, PositionsConfig
+from tfx_jax.layers.positions import PositionsConfig
+from tfx_jax.layers.view import KeysValues, View
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class StackConfig(BlockConfig):
     max_length: Count | None = None  # How many positions the model has. None follows the data's lengths.
     share: Literal["none", "attention", "feed_forward", "all"] = "none"  # Which weights all layers share (ALBERT).
     remat: bool = False  # Recomputes each sublayer in the backward pass, to save memory.
+    remat_keeps: Literal["inputs", "matmuls"] = "inputs"  # Keeping linear layers' outputs too trades memory for time.
+    scan: bool = False  # Compiles one block and loops over it, for deep models. Checkpoints are the same.
     positions: PositionsConfig = PositionsConfig()
     embedding: EmbeddingConfig = EmbeddingConfig()
 
@@ -50,6 +53,12 @@ class Cache(NamedTuple):
     slot: Int[Array, "b"]  # The first free one; the same in every row.
 
 
+class _LayerInputs(NamedTuple):
+    past: Past | None
+    source: Source | None
+    shift: Float[Array, "b t d"] | None  # What the position scheme adds.
+
+
 class Stack(nn.Module):
     cfg: StackConfig
     num_layers: int
@@ -58,12 +67,14 @@ class Stack(nn.Module):
     def setup(self) -> None:
         cfg = self.cfg
         assert cfg.max_length is not None
-        scheme = SCHEMES[cfg.positions.kind]
-        self.positions = scheme(cfg.positions, cfg.max_length, cfg.num_heads, self.mask == "causal", cfg.init)
+        self.positions = cfg.positions.scheme(
+            cfg.positions, cfg.max_length, cfg.num_heads, self.mask == "causal", cfg.init
+        )
         self.types = nn.Embed(cfg.embedding.types, cfg.embedding_width, embedding_init=cfg.init.table)
         self.embedding_norm, self.final_norm = Norm(cfg.norm, cfg.bias), Norm(cfg.norm, cfg.bias)
         self.projection = Dense(cfg.width, cfg.init, cfg.bias)
-        block = nn.remat(Block, methods=("attend", "feed")) if cfg.remat else Block
+        keep = jax.checkpoint_policies.dots_with_no_batch_dims_saveable if cfg.remat_keeps == "matmuls" else None
+        block = nn.remat(Block, methods=("attend", "feed"), policy=keep) if cfg.remat else Block
         self.layer = [block(cfg, cfg.init.output_gain(self.num_layers)) for _ in range(self.num_layers)]
 
     def embed(
@@ -102,22 +113,58 @@ class Stack(nn.Module):
 
         if x.shape[-1] != cfg.width:
             x = self.projection(x)
-        layers = []
-        for i in range(self.num_layers):
-            self.sow("trace", "hidden", x)
-            past = None if cache is None else Past(cache.layers[i], slot)
-            x, keys_values = self._block(i, "attention").attend(
-                x, view.replace(window=cfg.attention.window_of(i)), past, sources[i] if sources else None, all_sum
-            )
-            x = self._block(i, "feed_forward").feed(x, sequence, all_sum)
-            layers.append(keys_values)
+        inputs = [
+            _LayerInputs(None if cache is None else Past(cache.layers[i], slot), sources[i] if sources else None, shift)
+            for i, shift in enumerate(self.positions.per_layer(sequence.positions, cfg.width, self.num_layers))
+        ]
+        scan = cfg.scan and cache is None and not (self.is_initializing() or self.is_mutable_collection("trace"))
+        x, layers = (self._scanned if scan else self._unrolled)(x, view, inputs, all_sum)
         if cfg.norm.placement == "pre":
             x = self.final_norm(x, sequence.real, all_sum)
         self.sow("trace", "hidden", x)
-        return x, Cache(keys, layers, jnp.full(len(x), slot + length))
+        return sharding.keep_rows_split(x), Cache(keys, layers, jnp.full(len(x), slot + length))
 
     def read_source(self, encoded: Float[Array, "b s d"], source: Sequence) -> list[Source]:
         return [Source(self._block(i, "attention").read_source(encoded), source) for i in range(self.num_layers)]
 
+    def _unrolled(
+        self, x: Float[Array, "b t d"], view: View, inputs: list[_LayerInputs], all_sum: AllSum
+    ) -> tuple[Float[Array, "b t d"], list[KeysValues]]:
+        layers = []
+        for i, own in enumerate(inputs):
+            self.sow("trace", "hidden", x)
+            blocks, window = (
+                (self._block(i, "attention"), self._block(i, "feed_forward")),
+                self.cfg.attention.window_of(i),
+            )
+            x, keys_values = _layer(*blocks, x, view.replace(window=window), own, all_sum)
+            layers.append(keys_values)
+        return x, layers
+
+    def _scanned(
+        self, x: Float[Array, "b t d"], view: View, inputs: list[_LayerInputs], all_sum: AllSum
+    ) -> tuple[Float[Array, "b t d"], list[KeysValues]]:
+        """The layers' weights are stacked here, so that everywhere else each layer has its own."""
+        block, view = self.layer[0].clone(parent=None), view.replace(window=self.cfg.attention.window)
+        params = [self.variables["params"][f"layer_{i}"] for i in range(self.num_layers)]
+        rngs = [{"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {} for _ in params]
+
+        def layer(x: Array, own: Any) -> tuple[Array, KeysValues]:
+            bound = block.bind({"params": own[0]}, rngs=own[1])
+            return _layer(bound, bound, x, view, own[2], all_sum)
+
+        stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *zip(params, rngs, inputs, strict=True))
+        x, by_layer = jax.lax.scan(layer, x, stacked)
+        return x, list(map(KeysValues, *by_layer))
+
     def _block(self, layer: int, part: str) -> Block:
         return self.layer[0 if self.cfg.share in (part, "all") else layer]
+
+
+def _layer(
+    attending: Block, feeding: Block, x: Float[Array, "b t d"], view: View, own: _LayerInputs, all_sum: AllSum
+) -> tuple[Float[Array, "b t d"], KeysValues]:
+    if own.shift is not None:
+        x += own.shift.astype(x.dtype)
+    x, keys_values = attending.attend(x, view, own.past, own.source, all_sum)
+    return feeding.feed(x, view.queries, all_sum), keys_values

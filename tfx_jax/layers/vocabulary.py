@@ -10,7 +10,7 @@ from flax import struct
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
 
-from tfx_jax import runtime
+from tfx_jax import runtime, sharding
 from tfx_jax.batch import AnyArray, Target
 
 # The most logits that a loss holds at once on each device.
@@ -52,6 +52,7 @@ def cross_entropy(
     most, tile = (_CPU_LOGITS, 1) if runtime.on_cpu() else (_ACCELERATOR_LOGITS, _TILE)
     loss = functools.partial(_cross_entropy, smoothing=smoothing, tile=tile)
     rows, length = target.values.shape
+    most *= sharding.row_shards(sharding.traced_mesh(x))
     slices = min(length, -(-rows * length * len(vocabulary.table) // most))
     if slices == 1:
         return loss(vocabulary, x, target)

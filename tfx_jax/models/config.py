@@ -31,6 +31,7 @@ class ModelConfig(StackConfig):
     head: HeadConfig = HeadConfig()
 
     def __post_init__(self) -> None:
+        assert self.positions.scheme and self.attention.module  # Finds the user's own classes, or says why not.
         require(
             self.head_size or self.width % self.num_heads == 0,
             f"model.width ({self.width}) is not divisible by model.num_heads ({self.num_heads}). "
@@ -58,6 +59,11 @@ class ModelConfig(StackConfig):
         require(
             self.norm.kind != "batch" or self.share == "none",
             "Layers cannot share batch norm's running statistics. Set model.share=none, or use another norm.",
+        )
+        require(
+            not self.scan or (self.share == "none" and self.norm.kind != "batch" and not self.attention.dense_every),
+            "model.scan needs layers that are alike and have weights of their own, so it cannot go with model.share, "
+            "batch norm or model.attention.dense_every. Set model.scan=false.",
         )
 
     @property

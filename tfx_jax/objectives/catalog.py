@@ -1,10 +1,13 @@
 """The objectives by name, their settings, and what each learns from its training data before it starts."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
+from tfx_jax.components import component
+from tfx_jax.config import OR_OWN
 from tfx_jax.data.files import Record
 from tfx_jax.errors import require
 from tfx_jax.objectives.answer import AnswerConfig, ExtractAnswer
@@ -44,7 +47,7 @@ OBJECTIVES: dict[str, tuple[Any, tuple[str, ...]]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class ObjectiveConfig(LossConfig):
-    name: Name = "causal"
+    name: Annotated[Name, OR_OWN] = "causal"
     labels: tuple[str, ...] = ()  # Of `classify` and `tag`. Empty takes them from the training data.
     span: SpanConfig = SpanConfig()
     denoising: DenoisingConfig = DenoisingConfig()
@@ -61,11 +64,13 @@ class ObjectiveConfig(LossConfig):
 
     @property
     def kind(self) -> type[Objective]:
-        return OBJECTIVES[self.name][0]
+        return objective_named(self.name)
 
     def build(self, setting: Setting) -> Objective:
-        kind, fields = OBJECTIVES[self.name]
-        return kind(setting, *(getattr(self, field) for field in fields))
+        """A user's class is given what the objective that it extends is given."""
+        given = dict(OBJECTIVES.values())
+        fields = next((given[base] for base in self.kind.__mro__ if base in given), ())
+        return _built(self.kind, setting, *(getattr(self, field) for field in fields))
 
     def check_architecture(self, architecture: str) -> None:
         require(
@@ -76,10 +81,21 @@ class ObjectiveConfig(LossConfig):
 
     def fitted_to(self, records: Iterable[Record]) -> "ObjectiveConfig":
         """With what was left to the training data filled in."""
-        if self.name in ("classify", "tag") and not self.labels:
-            labels = (label for values, _ in records for label in (values[-1] if self.name == "tag" else values[-1:]))
+        if issubclass(self.kind, Classify | Tag) and not issubclass(self.kind, Regress) and not self.labels:
+            tagged = issubclass(self.kind, Tag)
+            labels = (label for values, _ in records for label in (values[-1] if tagged else values[-1:]))
             return dataclasses.replace(self, labels=label_names(labels))
-        if self.name == "qa" and self.qa.abstain is None:
+        if issubclass(self.kind, ExtractAnswer) and self.qa.abstain is None:
             abstain = any(not record.values[-1] for record in records)
             return dataclasses.replace(self, qa=dataclasses.replace(self.qa, abstain=abstain))
         return self
+
+
+def objective_named(name: str) -> type[Objective]:
+    return component(name, {name: kind for name, (kind, _) in OBJECTIVES.items()}, Objective)  # type: ignore[type-abstract]
+
+
+@functools.lru_cache(16)
+def _built(kind: Any, *arguments: Any) -> Objective:
+    """Compiled programs are found by their objective, so equal settings must give the same object."""
+    return kind(*arguments)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfx_jax import runtime
+from tfx_jax import runtime, sharding
 from tfx_jax.batch import Batch
 from tfx_jax.console import say_once
 from tfx_jax.data.examples import Example, RowShape, collate
@@ -43,7 +43,7 @@ class Generator:
     def __init__(self, objective: Objective, variables: Variables, cfg: DecodingConfig) -> None:
         require(isinstance(objective, NextToken), "This model does not write text. Use predict.")
         self.objective, self.variables, self.tokenizer = objective, variables, objective.tokenizer
-        self.conditional = isinstance(objective, TextToText)
+        self.conditional, self.mesh = isinstance(objective, TextToText), sharding.mesh_of(variables)
         model = objective.setting.model
         self.cfg = dataclasses.replace(
             cfg,
@@ -107,7 +107,8 @@ class Generator:
         while waiting := [job for job in jobs if not job.ended]:
             # Prompts of like length go together, for less padding.
             waiting.sort(key=lambda job: -len(job.prompt.tokens if job.prompt.source is None else job.prompt.source))
-            rows = min(self.cfg.batch_size, bucket(len(waiting), least=1))
+            devices = sharding.row_shards(self.mesh)
+            rows = devices * min(-(-self.cfg.batch_size // devices), bucket(-(-len(waiting) // devices), least=1))
             for start in range(0, len(waiting), rows):
                 yield from self._decode(waiting[start : start + rows], rows, stepwise)
 
@@ -123,14 +124,14 @@ class Generator:
         wanted = most = cfg.max_new_tokens - done
         if self.positions:
             most = np.minimum(wanted, [self.positions + 1 - len(context.tokens) for context in contexts])
-        new_tokens, batch = bucket(int(most.max())), _left_padded(contexts, rows)
+        new_tokens, batch = bucket(int(most.max())), sharding.split_rows(_left_padded(contexts, rows), self.mesh)
         length = batch.sequence.tokens.shape[1]
 
         def per_row(values: Any, dtype: type = np.int32) -> Any:
             return np.pad(np.array(values, dtype), (0, rows - len(jobs)), constant_values=1)
 
         def collect(history: Any) -> None:
-            for job, before, row in zip(jobs, done, np.array(history)[:, length:], strict=False):
+            for job, before, row in zip(jobs, done, np.array(sharding.fetch(history))[:, length:], strict=False):
                 job.new[before:] = row[row != EMPTY].tolist()
 
         limits = Limits(per_row(cfg.min_new_tokens - done), per_row(most), np.array(self.stop_ids, np.int32))
@@ -152,7 +153,7 @@ class Generator:
                 samples = advance(network, static, length, variables, shared, samples, limits, seeds, until)
                 collect(samples.history)
                 yield
-                if np.all(np.array(samples.done)):
+                if np.all(np.array(sharding.fetch(samples.done))):
                     break
         for job, ran_out in zip(jobs, most < wanted, strict=True):
             job.ended = not ran_out or not job.new or job.new[-1] in self.stop_ids

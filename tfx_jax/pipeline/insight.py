@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from tfx_jax import runtime
+from tfx_jax import runtime, sharding
 from tfx_jax.batch import Batch
 from tfx_jax.data.examples import Example, RowShape, collate
 from tfx_jax.errors import require
@@ -58,7 +58,7 @@ def trace(objective: Objective, variables: Variables, example: Example) -> Trace
     _check_length(objective, example)
     shape = RowShape(len(example.tokens), 0 if example.source is None else len(example.source), {})
     traced = runtime.jit(_traced, static_argnums=0)
-    probabilities, recorded = jax.device_get(
+    probabilities, recorded = sharding.fetch(
         traced(objective, variables, collate([[example._replace(targets={})]], shape))
     )
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from tfx_jax import runtime
+from tfx_jax import runtime, sharding
 from tfx_jax.batch import Batch
 from tfx_jax.data.examples import Example, Examples, RowShape
 from tfx_jax.data.plan import Rows
@@ -31,14 +31,16 @@ def run(
 
     With `at`, only the outputs at that target's positions are kept.
     """
-    shape, devices = rows.examples.shape, jax.device_count()
+    mesh = sharding.mesh_of(variables)
+    shape, devices = rows.examples.shape, sharding.row_shards(mesh)
     most = max((_CPU_TOKENS if runtime.on_cpu() else _ACCELERATOR_TOKENS) // max(shape.length, shape.source_length), 1)
     batch_size = devices * min(most, bucket(-(-len(rows) // devices), least=1))
     compiled = runtime.jit(forward, static_argnums=0)
-    results = ((batch, compiled(objective, variables, runtime.split_rows(batch))) for batch in rows.batches(batch_size))
+    batches = rows.batches(batch_size)
+    results = ((batch, compiled(objective, variables, sharding.split_rows(batch, mesh))) for batch in batches)
     totals, outputs = [], {}
     for number, (batch, result) in enumerate(_one_behind(results)):
-        total, by_position = jax.device_get(result)
+        total, by_position = sharding.fetch(result)
         totals.append(total)
         for i in range(0 if by_position is None else min(batch_size, len(rows) - number * batch_size)):
             for segment, index in enumerate(rows.members(number * batch_size + i), 1):
@@ -53,7 +55,7 @@ def in_blocks(function: Callable[..., Any], objective: Objective, variables: Var
     size = min(bucket(count), _BLOCK)
     padded = [np.pad(array, [(0, size)] + [(0, 0)] * (array.ndim - 1)) for array in arrays]
     blocks = [compiled(objective, variables, *(a[i : i + size] for a in padded)) for i in range(0, count or 1, size)]
-    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *blocks)
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *sharding.fetch(blocks))
 
 
 def hidden_states(objective: Objective, variables: Variables, batch: Batch) -> tuple[Any, Any]:

@@ -1,21 +1,27 @@
-"""Orbax checkpoints: saving in the background, which to keep, and reading them back."""
+"""Orbax checkpoints: saving in the background, which to keep, and reading them back onto any mesh."""
 
+import contextlib
 import dataclasses
 import functools
 import json
-from collections.abc import Sequence
+import re
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from tfx_jax import runtime
-from tfx_jax.errors import UserError, require
+from tfx_jax import hosts, sharding, storage
+from tfx_jax.console import warn
+from tfx_jax.errors import UserError, first_line, require
 from tfx_jax.objectives.base import Variables
 from tfx_jax.training.step import State
 from tfx_jax.training.trainable import merged
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -30,17 +36,21 @@ class Progress:
     save_seconds: float = 0.0
     best: float | None = None
     chosen: list[int] = field(default_factory=list)  # The checkpoints whose mean is the run's model, if not the last.
+    checksums: dict[str, int] = field(default_factory=dict)  # Of the checkpoint's items; Orbax misses flipped bits.
+
+
+class _DamagedError(UserError):
+    pass
 
 
 class Checkpoints:
-    """A checkpoint is written under a temporary name and then renamed, so it is there whole or not at all."""
+    """A checkpoint counts only once Orbax has committed it, so it is there whole or not at all."""
 
-    def __init__(self, folder: Path, keep_every: int | None) -> None:
+    def __init__(self, folder: Any, keep_every: int | None, chosen: list[int]) -> None:
         import orbax.checkpoint as ocp
 
         self._folder, self._keep_every, self._args = folder, keep_every, ocp.args
-        self._chosen: set[int] = set()
-        self._chosen_before: set[int] = set()
+        self._chosen, self._chosen_before = set(chosen), set[int]()
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
@@ -54,67 +64,138 @@ class Checkpoints:
         """Returns once the arrays are copied."""
         self.wait()
         self._chosen_before, self._chosen = self._chosen, set(progress.chosen)
-        items = self._args.Composite(
-            variables=self._args.StandardSave(state.variables),
-            optimizer=self._args.StandardSave({"leaves": jax.tree.leaves(state.optimizer)}),
-            progress=self._args.JsonSave(dataclasses.asdict(progress)),
-        )
-        self._manager.save(progress.step, args=items, force=True)
-
-    def restore(self, like: State) -> tuple[State, Progress] | None:
-        """The newest checkpoint, given a state's shapes."""
-        if not (steps := saved_steps(self._folder)):
-            return None
-        folder = self._folder / str(steps[-1])
-        progress = read_progress(folder)
-        self._chosen = set(progress.chosen)
-        optimizer = jax.tree.unflatten(jax.tree.structure(like.optimizer), _read(folder / "optimizer")["leaves"])
-        state = State(np.int32(progress.step), _read(folder / "variables"), optimizer, np.int32(0))  # type: ignore[arg-type]
-        return runtime.replicate(state), progress
+        trees = {"variables": state.variables, "optimizer": {"leaves": jax.tree.leaves(state.optimizer)}}
+        progress = dataclasses.replace(progress, checksums={name: _checksum(tree) for name, tree in trees.items()})
+        items = {name: self._args.StandardSave(tree) for name, tree in trees.items()}
+        notes = self._args.JsonSave(dataclasses.asdict(progress))
+        with self._writing():
+            self._manager.save(progress.step, args=self._args.Composite(progress=notes, **items), force=True)
 
     def wait(self) -> None:
-        self._manager.wait_until_finished()
+        with self._writing():
+            self._manager.wait_until_finished()
 
     def close(self) -> None:
-        self._manager.close()
+        with self._writing():
+            self._manager.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError) as error:  # TensorStore raises the second.
+            raise cannot_write(self._folder, error) from None
 
 
-def saved_steps(folder: Path) -> list[int]:
-    return sorted(int(path.name) for path in folder.glob("*") if path.name.isdecimal())
+def cannot_write(folder: Any, error: Exception) -> UserError:
+    named = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
+    steps = saved_steps(folder)
+    return UserError(
+        f"{folder.parent}: cannot be written to ({named[0] if named else first_line(error)}). Make room, and repeat "
+        f"the command to go on from {f'the checkpoint at step {steps[-1]}' if steps else 'the start'}."
+    )
 
 
-def read_progress(checkpoint: Path) -> Progress:
-    try:
-        return Progress(**json.loads((checkpoint / "progress" / "metadata").read_bytes()))
-    except (OSError, ValueError) as error:
-        raise _damaged(checkpoint, error) from None
+def saved_steps(folder: Any) -> list[int]:
+    """On a disk a checkpoint gets its name when it is whole. In a bucket it gets a marker."""
+    paths = [path for path in (folder.iterdir() if folder.exists() else []) if path.name.isdecimal()]
+    whole = [path for path in paths if not storage.is_remote(path) or (path / "commit_success.txt").exists()]
+    return sorted(int(path.name) for path in whole)
 
 
-def read_variables(folder: Path, step: int | None = None) -> Variables:
+def restore(folder: Any, like: State, mesh: Mesh) -> tuple[State, Progress] | None:
+    """The newest checkpoint that can be read, given a state's shapes. Damaged ones after it are moved aside."""
+
+    def read(step: int) -> tuple[State, Progress]:
+        shardings, structure = jax.tree.flatten(sharding.partition(like.optimizer, mesh))
+        moments = _read(folder, step, "optimizer", lambda _: {"leaves": shardings})["leaves"]
+        variables = _read(folder, step, "variables", functools.partial(sharding.partition, mesh=mesh))
+        taken, diverged = sharding.place((np.int32(step), np.int32(0)), mesh)
+        return State(taken, variables, jax.tree.unflatten(structure, moments), diverged, {}), _read_progress(
+            folder, step
+        )
+
+    if not (steps := saved_steps(folder)):
+        return None
+    state, progress = _newest_whole(steps, read)
+    for step in steps[steps.index(progress.step) + 1 :] * hosts.is_first():
+        (folder / str(step)).rename(folder / f"damaged-{step}-{uuid.uuid4().hex[:4]}")
+    hosts.wait_for_all()
+    return state, progress
+
+
+def read_variables(folder: Any, mesh: Mesh, step: int | None = None) -> Variables:
     """One checkpoint's, or the run's model: its best checkpoint, the mean of its last ones, or its last."""
     steps = saved_steps(folder)
     require(steps, f"{folder.parent}: has no checkpoint yet. Run its training command to go on.")
     require(step is None or step in steps, f"{folder.parent}: has no checkpoint at step {step}. It has: {steps}.")
-    chosen = [step] if step is not None else read_progress(folder / str(steps[-1])).chosen or steps[-1:]
-    models = (merged(_read(folder / str(step) / "variables")) for step in chosen)
-    total = functools.reduce(lambda total, model: jax.tree.map(np.add, total, model), models)
-    return total if len(chosen) == 1 else jax.tree.map(lambda array: array / len(chosen), total)
+
+    def mean(chosen: list[int]) -> Variables:
+        placed = functools.partial(sharding.partition, mesh=mesh)
+        models = (merged(_read(folder, step, "variables", placed)) for step in chosen)
+        total = functools.reduce(lambda total, model: jax.tree.map(jax.numpy.add, total, model), models)
+        return total if len(chosen) == 1 else jax.tree.map(lambda array: array / len(chosen), total)
+
+    if step is not None:
+        return mean([step])
+    return _newest_whole(steps, lambda step: mean(_read_progress(folder, step).chosen or [step]))
 
 
-def _read(item: Path) -> Any:
-    """As NumPy arrays, which do not depend on the devices that wrote them."""
+def _newest_whole(steps: list[int], read: Callable[[int], T]) -> T:
+    try:
+        return read(steps[-1])
+    except _DamagedError as error:
+        require(len(steps) > 1, f"{error} There is no earlier one. Restore it from a copy, or choose another workdir.")
+        warn(f"{error} Taking the checkpoint at step {steps[-2]}.")
+    return _newest_whole(steps[:-1], read)
+
+
+def _read_progress(folder: Any, step: int) -> Progress:
+    with _reading(folder / str(step)):
+        return Progress(**json.loads((folder / str(step) / "progress" / "metadata").read_bytes()))
+
+
+def _read(folder: Any, step: int, item: str, shardings_of: Callable[[Any], Any]) -> Any:
+    """Each device reads only its own part, whichever devices wrote it."""
     import orbax.checkpoint as ocp
     from etils import epath
 
+    checkpoint, reader = folder / str(step), ocp.PyTreeCheckpointHandler()
+    expected = _read_progress(folder, step).checksums.get(item)
+    with _reading(checkpoint):
+        path = epath.Path((checkpoint / item).resolve())
+        wanted = jax.tree.map(lambda on: ocp.ArrayRestoreArgs(sharding=on), shardings_of(reader.metadata(path).tree))
+        tree = reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=wanted))
+    if expected not in (None, _checksum(tree)):
+        raise _DamagedError(f"{checkpoint}: is damaged (its {item} changed on disk).")
+    return tree
+
+
+@contextlib.contextmanager
+def _reading(checkpoint: Any) -> Iterator[None]:
+    """What one host cannot read is damaged for all."""
+    cause = None
     try:
-        with ocp.PyTreeCheckpointer() as reader:
-            tree = ocp.PyTreeCheckpointHandler().metadata(epath.Path(item.resolve())).tree
-            as_numpy = jax.tree.map(lambda _: ocp.RestoreArgs(restore_type=np.ndarray), tree)
-            return reader.restore(item.resolve(), restore_args=as_numpy)
+        yield
+    except (jax.errors.JaxRuntimeError, MemoryError, PermissionError):
+        raise  # These say nothing about the checkpoint.
     except Exception as error:  # Orbax passes on whatever its storage raised.
-        raise _damaged(item.parent, error) from error
+        if "RESOURCE_EXHAUSTED" in str(error):
+            raise
+        cause = first_line(error) or type(error).__name__
+    if cause := next(filter(None, hosts.gather(cause)), None):
+        raise _DamagedError(f"{checkpoint}: is damaged ({cause}).")
 
 
-def _damaged(checkpoint: Path, error: Exception) -> UserError:
-    cause = str(error).partition("\n")[0][:200]
-    return UserError(f"{checkpoint}: cannot be read ({cause}). Move it away to go on from the checkpoint before it.")
+def _checksum(tree: Any) -> int:
+    """The sum of all 32-bit words, which does not depend on how they are spread over devices."""
+    parts = (
+        part
+        for array in jax.tree.leaves(tree)
+        for part in (
+            [shard.data for shard in array.addressable_shards if not shard.replica_id]
+            if isinstance(array, jax.Array)
+            else [array]
+        )
+    )
+    return sum(hosts.gather(sum(int(np.asarray(part).view(np.uint32).sum(dtype=np.uint32)) for part in parts))) % 2**32

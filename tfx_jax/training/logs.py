@@ -1,41 +1,59 @@
 """Where metrics go: metrics.jsonl, TensorBoard and the terminal."""
 
+import contextlib
 import datetime
 import json
+import tempfile
 import time
 from pathlib import Path
 from typing import Any, Self
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
-from tfx_jax import runtime
+from tfx_jax import hosts, runtime, storage
 from tfx_jax.console import SECONDS_BETWEEN_LINES, console, interactive, say
 
 
 class Logs:
-    """metrics.jsonl holds only what a repeated run would repeat. Speeds go to the other two."""
+    """metrics.jsonl holds only what a repeated run would repeat. Speeds go to the other two.
 
-    def __init__(self, workdir: Path, start: int, steps: int, flops_per_step: float) -> None:
-        from tensorboardX import SummaryWriter
+    A bucket's files cannot be appended to, so they are written to a scratch folder, as other hosts' are, and published.
+    """
+
+    def __init__(self, workdir: Any, start: int, steps: int, flops_per_step: float) -> None:
+        from tensorboardX.event_file_writer import EventsWriter  # The usual writer hangs once the disk is full.
+        from tensorboardX.proto.event_pb2 import SessionLog
 
         self._steps, self._flops_per_step, self._last_line = steps, flops_per_step, 0.0
-        self._file = (workdir / "metrics.jsonl").open("a+b")
+        self._opened, self._folder = contextlib.ExitStack(), workdir
+        self._bucket = workdir if storage.is_remote(workdir) and hosts.is_first() else None
+        if self._bucket or not hosts.is_first():
+            self._folder = Path(self._opened.enter_context(tempfile.TemporaryDirectory()))
+        if self._bucket and (stored := workdir / "metrics.jsonl").exists():
+            (self._folder / stored.name).write_bytes(stored.read_bytes())
+        self._file = self._opened.enter_context((self._folder / "metrics.jsonl").open("a+b"))
         self._drop_rows_after(start)
-        self._board = SummaryWriter(str(workdir / "tensorboard"), purge_step=start + 1 if start else None)
+        (self._folder / "tensorboard").mkdir(exist_ok=True)
+        self._board = EventsWriter(str(self._folder / "tensorboard" / "events"), f".{start}")
+        self._opened.callback(self._board.close)
+        self._event(start + 1, session_log=SessionLog(status=SessionLog.START))  # Hides steps that are taken again.
         columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=console, auto_refresh=False, disable=not interactive())
         self._task = self._bar.add_task("compiling", total=steps, completed=start)
 
     def __enter__(self) -> Self:
         if interactive():
-            self._bar.start()
+            self._opened.enter_context(self._bar)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if interactive():
-            self._bar.stop()
-        self._board.close()
-        self._file.close()
+        with self._opened:
+            self.publish()
+
+    def publish(self) -> None:
+        for name in ("metrics.jsonl", "tensorboard/*"):
+            for path in self._folder.glob(name) if self._bucket else []:
+                (self._bucket / path.relative_to(self._folder)).write_bytes(path.read_bytes())
 
     def train(self, step: int, metrics: dict[str, float], tokens_per_s: float, steps_per_s: float) -> None:
         self._write(step, "train", metrics)
@@ -44,8 +62,7 @@ class Logs:
         if peak := runtime.peak_flops():
             speeds["flops_utilisation"] = self._flops_per_step * steps_per_s / peak
             status += f"  MFU {speeds['flops_utilisation']:.0%}"
-        for name, value in speeds.items():
-            self._board.add_scalar(f"speed/{name}", value, step)
+        self._plot(step, {f"speed/{name}": value for name, value in speeds.items()})
         status += f"  {datetime.timedelta(seconds=round((self._steps - step) / steps_per_s))} left"
         if interactive():
             self._bar.update(self._task, completed=step, description=status, refresh=True)
@@ -61,8 +78,16 @@ class Logs:
         row = {f"{split}/{name}": value for name, value in metrics.items()}
         self._file.write(json.dumps({"step": step} | row).encode() + b"\n")
         self._file.flush()
-        for name, value in row.items():
-            self._board.add_scalar(name, value, step)
+        self._plot(step, row)
+
+    def _plot(self, step: int, scalars: dict[str, float]) -> None:
+        self._event(step, summary={"value": [{"tag": name, "simple_value": value} for name, value in scalars.items()]})
+
+    def _event(self, step: int, **content: Any) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+
+        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
+        self._board.flush()
 
     def _drop_rows_after(self, step: int) -> None:
         """Those steps will be taken again. A row that a crash cut short goes too."""
@@ -78,6 +103,10 @@ class Logs:
 def scores(metrics: dict[str, Any]) -> dict[str, float]:
     """Without counts and signatures."""
     return {name: value for name, value in metrics.items() if isinstance(value, float)}
+
+
+def lower_is_better(metric: str) -> bool:
+    return metric.endswith(("loss", "perplexity", "bits_per_byte"))
 
 
 def describe(metrics: dict[str, Any]) -> str:

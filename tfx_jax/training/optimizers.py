@@ -1,6 +1,7 @@
 """Optax optimizers and learning-rate schedules."""
 
 import collections
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 import optax
 
 from tfx_jax.config import Natural, NonNegative, Positive, Rate, Share
+
+RATES = ("learning_rate", "weight_decay")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +52,15 @@ def make_schedule(cfg: OptimizerConfig, steps: int) -> optax.Schedule:
 
 
 def make_optimizer(cfg: OptimizerConfig, steps: int) -> optax.GradientTransformation:
+    """Its `update` also takes any of `RATES`, as arrays that replace the config's."""
+
+    def update(gradients: Any, state: Any, params: Any = None, **rates: Any) -> tuple[Any, Any]:
+        return _chain(dataclasses.replace(cfg, **rates), steps).update(gradients, state, params)
+
+    return optax.GradientTransformationExtraArgs(_chain(cfg, steps).init, update)
+
+
+def _chain(cfg: OptimizerConfig, steps: int) -> optax.GradientTransformation:
     adam = optax.scale_by_adam(cfg.beta1, cfg.beta2, cfg.epsilon)
     directions = {
         "adamw": adam,

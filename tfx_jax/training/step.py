@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from flax import struct
 from jax import Array
-from jaxtyping import Int, PRNGKeyArray
+from jaxtyping import Float, Int, PRNGKeyArray
 
 from tfx_jax.batch import AllSum, Batch
 from tfx_jax.objectives.base import Objective, Variables
@@ -20,10 +20,14 @@ class State(struct.PyTreeNode):
     variables: Variables
     optimizer: optax.OptState
     diverged: Int[Array, ""]  # The first step whose loss or gradient was not finite, or 0.
+    rates: dict[str, Float[Array, ""]]  # The optimizer's settings that can change without compiling again.
 
     @classmethod
-    def create(cls, variables: Variables, optimizer: optax.GradientTransformation) -> "State":
-        return cls(jnp.int32(0), variables, optimizer.init(variables["params"]), jnp.int32(0))
+    def create(
+        cls, variables: Variables, optimizer: optax.GradientTransformation, rates: dict[str, float] | None = None
+    ) -> "State":
+        moments = optimizer.init(variables["params"])
+        return cls(jnp.int32(0), variables, moments, jnp.int32(0), jax.tree.map(jnp.float32, rates or {}))
 
 
 Step = Callable[[State, Batch, PRNGKeyArray, AllSum], tuple[State, dict[str, Array]]]
@@ -49,14 +53,13 @@ def make_step(objective: Objective, optimizer: optax.GradientTransformation, acc
 
         gradients, (metrics, changed) = _sum_over_parts(gradient_of, batch, accumulation)
         gradients, metrics = all_sum((gradients, metrics))  # Outside `grad`, where it would count each replica twice.
-        updates, optimizer_state = optimizer.update(gradients, state.optimizer, state.variables["params"])
+        updates, moments = optimizer.update(gradients, state.optimizer, state.variables["params"], **state.rates)
         variables = state.variables | changed | {"params": optax.apply_updates(state.variables["params"], updates)}
 
         metrics["gradient_norm"] = optax.tree.norm(gradients)
         healthy = (state.diverged > 0) | jnp.isfinite(metrics["loss"] + metrics["gradient_norm"])
-        return State(
-            state.step + 1, variables, optimizer_state, jnp.where(healthy, state.diverged, state.step + 1)
-        ), metrics
+        diverged = jnp.where(healthy, state.diverged, state.step + 1)
+        return State(state.step + 1, variables, moments, diverged, state.rates), metrics
 
     return step
 

@@ -5,6 +5,7 @@ A state's "params" are what the optimizer sees. The rest wait in "frozen", and c
 
 import fnmatch
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,14 @@ class TrainableConfig:
     freeze: tuple[str, ...] = ()
     lora_rank: Count | None = None  # Trains low-rank updates and a task's head, and freezes the rest.
     lora_layers: tuple[str, ...] = ("*attention/query", "*attention/value")  # Patterns for the layers that get them.
+
+
+def transplant(fresh: Variables, stored: dict[str, Any]) -> Variables:
+    """Tokens that a run adds to the vocabulary keep their fresh rows."""
+    variables = flatten_dict(fresh, sep="/")
+    for name, old in stored.items():
+        variables[name] = old if old.shape == variables[name].shape else variables[name].at[: len(old)].set(old)
+    return unflatten_dict(variables, sep="/")
 
 
 def split_trainable(variables: Variables, cfg: TrainableConfig, key: PRNGKeyArray) -> Variables:

@@ -1,0 +1,65 @@
+"""As much of the TPU's path as runs without one."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import AbstractMesh, AxisType, NamedSharding, PartitionSpec
+
+from tests.support import assert_trees_close, build
+from tfx_jax import runtime, sharding
+from tfx_jax.batch import Sequence, already_summed
+from tfx_jax.data.examples import collate
+from tfx_jax.layers import kernels
+from tfx_jax.layers.view import KeysValues, View
+from tfx_jax.training.config import TrainConfig
+from tfx_jax.training.optimizers import OptimizerConfig
+from tfx_jax.training.parallel import ParallelConfig
+from tfx_jax.training.program import Program, step_key
+
+
+def packed(*lengths):
+    """The last part is padding."""
+    segments = np.repeat([*range(1, len(lengths)), 0], lengths)[None].astype(np.int32)
+    return Sequence(segments, np.concatenate([np.arange(n) for n in lengths])[None], segments, 0 * segments)
+
+
+@pytest.mark.parametrize(
+    ("mask", "window", "keys"), [("causal", None, None), ("causal", 9, None), ("full", 9, None), ("full", None, 256)]
+)
+def test_splash_attention_equals_the_formula_in_values_and_gradients(mask, window, keys):
+    queries = packed(50, 70, 8)
+    view = View(queries, packed(100, 156, 0) if keys else queries, mask, window)
+    rng, real = np.random.default_rng(0), queries.real[:, None, :, None]
+    query, direction = rng.normal(size=(2, 1, 2, 128, 64)).astype(np.float32)
+    memory = KeysValues(*rng.normal(size=(2, 1, 1, keys or 128, 64)).astype(np.float32))
+
+    def formula(query, memory, view, scale):
+        return jax.nn.softmax(jnp.where(view.allowed, scale * query @ memory.key.mT, -1e30)) @ memory.value
+
+    def results(attend):
+        mixed, back = jax.vjp(lambda *both: jnp.where(real, attend(*both, view, 0.1), 0), query, memory)
+        return mixed, back(direction)
+
+    assert_trees_close(results(functools.partial(kernels.splash, interpret=True)), results(formula), atol=1e-4)
+
+
+@pytest.mark.parametrize(("preset", "fused"), [("gpt2", True), ("bart", True), ("electra", True), ("t5", False)])
+def test_each_familys_step_lowers_for_a_tpu_slice(preset, fused, monkeypatch):
+    monkeypatch.setattr(runtime, "platform", lambda: "tpu")
+    changes = {"model.width": 128, "model.num_layers": 1, "data.length": 256, "model.max_length": 257}
+    objective = build(preset, changes | {"objective.replaced_token.generator_size": 1.0})
+    program = Program(objective, TrainConfig(), OptimizerConfig(), ParallelConfig(), 10)
+    mesh = AbstractMesh((2, 2, 2), (*sharding.ROWS, "tensor"), (AxisType.Auto,) * 3)
+    batch, rows = collate([[]] * 8, objective.row_shape), NamedSharding(mesh, PartitionSpec(sharding.ROWS))
+
+    def placed(leaf, where):
+        return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where)
+
+    state = jax.tree.map(placed, program.shapes, sharding.partition(program.shapes, mesh))
+    step = jax.jit(lambda state, batch: program.step(state, batch, step_key(0), already_summed))
+    exported = jax.export.export(step, platforms=["tpu"])(state, jax.tree.map(lambda leaf: placed(leaf, rows), batch))
+    assert exported.nr_devices == 8 and "bf16" in exported.mlir_module()
+    assert ("tpu_custom_call" in exported.mlir_module()) == fused

@@ -1,0 +1,112 @@
+"""What a run compiles. Runs that differ only in seed, learning rate or weight decay share it."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import UInt32
+
+from tfx_jax import runtime, sharding
+from tfx_jax.objectives.base import Objective, Variables
+from tfx_jax.training.config import TrainConfig
+from tfx_jax.training.optimizers import RATES, OptimizerConfig, make_optimizer
+from tfx_jax.training.parallel import Jitted, ParallelConfig, Pmapped, Vmapped
+from tfx_jax.training.step import State, Step, make_step
+from tfx_jax.training.trainable import merged, split_trainable, transplant
+
+_FLOPS_PER_DISPATCH = 5e12  # On each device: some 10 ms of an accelerator's time, which hides the host's.
+
+
+@dataclass(frozen=True)
+class Program:
+    objective: Objective
+    train: TrainConfig
+    optimizer: OptimizerConfig
+    parallel: ParallelConfig
+    steps: int
+
+    @staticmethod
+    def shared(
+        objective: Objective, train: TrainConfig, optimizer: OptimizerConfig, parallel: ParallelConfig, steps: int
+    ) -> "Program":
+        any_rates: dict[str, Any] = dict.fromkeys(RATES, 1.0)
+        return _first_seen(Program(objective, train, dataclasses.replace(optimizer, **any_rates), parallel, steps))
+
+    @property
+    def mesh(self) -> Mesh:
+        return self.parallel.mesh
+
+    @functools.cached_property
+    def shapes(self) -> State:
+        return self._initial.eval_shape(np.int32(0), {})
+
+    @functools.cached_property
+    def model_shapes(self) -> Variables:
+        return jax.eval_shape(merged, self.shapes.variables)
+
+    @property
+    def parameters(self) -> int:
+        return count_parameters(self.model_shapes)
+
+    @functools.cached_property
+    def step(self) -> Step:
+        return make_step(self.objective, self._optimizer, self.train.accumulation)
+
+    @functools.cached_property
+    def alone(self) -> Jitted:
+        return (Pmapped if self.parallel.mode == "pmap" else Jitted)(self.step, self.shapes, self.mesh)
+
+    @functools.cached_property
+    def together(self) -> Vmapped:
+        return Vmapped(self.step, self.shapes, self.mesh)
+
+    @property
+    def flops_per_step(self) -> float:
+        return self.train.batch_size * self.objective.flops_per_row()
+
+    @property
+    def steps_per_dispatch(self) -> int:
+        enough = 1 if runtime.on_cpu() else _FLOPS_PER_DISPATCH * jax.device_count() // self.flops_per_step
+        return self.parallel.steps_per_dispatch or int(np.clip(enough, 1, 10))
+
+    def create(self, seed: int, stored: dict[str, Any]) -> State:
+        """Each device makes only its own part. The compiler drops the random numbers of whatever `stored` replaces."""
+        return self._create(np.int32(seed), sharding.place(stored, self.mesh))
+
+    @functools.cached_property
+    def _optimizer(self) -> optax.GradientTransformation:
+        return make_optimizer(self.optimizer, self.steps)
+
+    @functools.cached_property
+    def _initial(self) -> Any:
+        def initial(seed: Array, stored: dict[str, Any]) -> State:
+            key = jax.random.split(jax.random.key(seed))[0]
+            variables = split_trainable(transplant(self.objective.init(key), stored), self.train, key)
+            return State.create(variables, self._optimizer, dict.fromkeys(RATES, 0.0))
+
+        return jax.jit(initial)
+
+    @functools.cached_property
+    def _create(self) -> Any:
+        placed = sharding.partition(self.shapes, self.mesh)
+        return runtime.compiled(self._initial, out_shardings=placed, donate_argnums=1)
+
+
+def count_parameters(variables: Variables) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+
+
+def step_key(seed: int) -> UInt32[np.ndarray, "2"]:
+    """As plain numbers, which any host or device can be given."""
+    return np.asarray(jax.random.key_data(jax.random.split(jax.random.key(seed))[1]))
+
+
+@functools.lru_cache(8)
+def _first_seen(program: Program) -> Program:
+    return program
