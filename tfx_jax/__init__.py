@@ -29,6 +29,7 @@ _MODULES = {
     "load_config": "run_config",
     "new_config": "run_config",
     "override": "config",
+    "prepare": "preparing",
     "size": "run_config",
     "tiny": "run_config",
     "train": "run",

@@ -69,7 +69,7 @@ def visible(queries: Sequence, keys: Sequence, mask: Mask, window: int | None = 
     A `window` of n keeps the keys that are fewer than n positions away.
     """
     allowed = jnp.equal(queries.segments[:, :, None], keys.segments[:, None, :]) & keys.real[:, None, :]
-    distance = queries.positions[:, :, None] - keys.positions[:, None, :]
+    distance = jnp.subtract(queries.positions[:, :, None], keys.positions[:, None, :])
     if mask == "causal":
         allowed &= distance >= 0
     if mask == "prefix":

@@ -2,7 +2,11 @@
 
 import dataclasses
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from ml_collections import ConfigDict
 
 from tfx_jax import config, hosts, runtime, sharding
 from tfx_jax.data.plan import Plan
@@ -30,8 +34,9 @@ class Prepared:
         return self.record.config
 
 
-def prepare(requested: RunConfig, folder: Workdir | None = None) -> Prepared:
+def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdir | None = None) -> Prepared:
     """A run that has begun in `folder` keeps the tokenizer and the settings that it has."""
+    requested = settings if isinstance(settings, RunConfig) else config.from_mapping(RunConfig, settings)
     before = folder.resumable(requested) if folder else None
     runtime.start()
     check_devices(requested)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from tfx_jax import config as configs
 from tfx_jax import hosts, runtime, sharding, storage
 from tfx_jax.console import say
 from tfx_jax.errors import Diverged
@@ -19,7 +18,6 @@ from tfx_jax.layers.kernels import TPU_TILE
 from tfx_jax.loading import as_model, reusable
 from tfx_jax.pipeline.model import Model
 from tfx_jax.preparing import Prepared, prepare
-from tfx_jax.run_config import RunConfig
 from tfx_jax.training.checkpoints import Checkpoints, Progress, cannot_write, read_variables, restore
 from tfx_jax.training.logs import Logs
 from tfx_jax.training.loop import Member, train_to_end
@@ -39,7 +37,7 @@ _MEMORY_ADVICE = (
 def train(config: ConfigDict | Mapping[str, Any], workdir: str | os.PathLike[str]) -> Model:
     """Trains to the end, or goes on from the workdir's newest checkpoint, and returns the run's model."""
     folder = Workdir(workdir)
-    (result,) = train_together([(prepare(configs.from_mapping(RunConfig, config), folder), folder)])
+    (result,) = train_together([(prepare(config, folder), folder)])
     if isinstance(result, Diverged):
         raise result
     return result

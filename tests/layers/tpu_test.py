@@ -17,7 +17,7 @@ from tfx_jax.layers.view import KeysValues, View
 from tfx_jax.training.config import TrainConfig
 from tfx_jax.training.optimizers import OptimizerConfig
 from tfx_jax.training.parallel import ParallelConfig
-from tfx_jax.training.program import Program, step_key
+from tfx_jax.training.program import Program
 
 
 def packed(*lengths):
@@ -59,7 +59,7 @@ def test_each_familys_step_lowers_for_a_tpu_slice(preset, fused, monkeypatch):
         return jax.ShapeDtypeStruct(leaf.shape, leaf.dtype, sharding=where)
 
     state = jax.tree.map(placed, program.shapes, sharding.partition(program.shapes, mesh))
-    step = jax.jit(lambda state, batch: program.step(state, batch, step_key(0), already_summed))
+    step = jax.jit(lambda state, batch: program.step(state, batch, jax.random.key(0), already_summed))
     exported = jax.export.export(step, platforms=["tpu"])(state, jax.tree.map(lambda leaf: placed(leaf, rows), batch))
     assert exported.nr_devices == 8 and "bf16" in exported.mlir_module()
     assert ("tpu_custom_call" in exported.mlir_module()) == fused

@@ -81,6 +81,11 @@ class Objective(abc.ABC):
     def row_shape(self) -> RowShape:
         return RowShape(self.setting.length, self.setting.source_length, {})
 
+    @property
+    def empty_batch(self) -> Batch:
+        """One row of padding, for its shapes."""
+        return collate([[]], self.row_shape)
+
     def coefficient(self, target: str) -> float:
         return 1.0
 
@@ -90,8 +95,7 @@ class Objective(abc.ABC):
 
     def init(self, key: PRNGKeyArray) -> Variables:
         """Exactly the variables that the loss uses."""
-        batch = collate([[]], self.row_shape)
-        variables = self.network.init(key, method=lambda network: self.loss(network, batch, already_summed))
+        variables = self.network.init(key, method=lambda network: self.loss(network, self.empty_batch, already_summed))
         return {name: collection for name, collection in variables.items() if name != "trace"}
 
     def apply(

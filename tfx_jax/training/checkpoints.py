@@ -3,8 +3,11 @@
 import contextlib
 import dataclasses
 import functools
+import gc
 import json
+import logging
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -51,6 +54,7 @@ class Checkpoints:
 
         self._folder, self._keep_every, self._args = folder, keep_every, ocp.args
         self._chosen, self._chosen_before = set(chosen), set[int]()
+        logging.getLogger("absl").addFilter(_is_not_raised_too)
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
 
@@ -85,6 +89,11 @@ class Checkpoints:
             yield
         except (OSError, ValueError) as error:  # TensorStore raises the second.
             raise cannot_write(self._folder, error) from None
+
+
+def _is_not_raised_too(record: logging.LogRecord) -> bool:
+    """Orbax logs a failed save's traceback from each of its threads, before it raises the error that we explain."""
+    return record.levelno < logging.ERROR or "orbax" not in record.pathname
 
 
 def cannot_write(folder: Any, error: Exception) -> UserError:
@@ -182,7 +191,13 @@ def _reading(checkpoint: Any) -> Iterator[None]:
     except Exception as error:  # Orbax passes on whatever its storage raised.
         if "RESOURCE_EXHAUSTED" in str(error):
             raise
+        while error.__cause__ and isinstance(error.__cause__, Exception):
+            error = error.__cause__
         cause = first_line(error) or type(error).__name__
+    if cause:  # Orbax abandons its other reads, and each would print a traceback when it is collected.
+        hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
+        gc.collect()
+        sys.unraisablehook = hook
     if cause := next(filter(None, hosts.gather(cause)), None):
         raise _DamagedError(f"{checkpoint}: is damaged ({cause}).")
 
