@@ -38,12 +38,11 @@ def import_module(name: str) -> Any:
         raise UserError(f"{name}: cannot be imported ({error}). {where}") from None
 
 
-def check_allowed(names: list[Any], origin: object) -> None:
+def check_allowed(modules: list[str], origin: object) -> None:
     """Opening a stored model must not run code, so it may name only modules that the user has imported."""
-    for name in names:
-        if match := OWN_NAME.fullmatch(str(name)):
-            require(
-                match[1] in sys.modules,
-                f"{origin}: uses {name}, and importing that runs its code. If you trust it, add --import={match[1]}, "
-                f"or in Python import {match[1]} first.",
-            )
+    for module in modules:
+        require(
+            module in sys.modules,
+            f"{origin}: needs the module {module}, and importing that runs its code. If you trust it, add "
+            f"--import={module}, or in Python import it first.",
+        )

@@ -119,9 +119,9 @@ def _convert(hint: Any, value: Any, key: str) -> Any:
         require(value in arguments, f"{key} is {value!r}. Choose from: {', '.join(arguments)}.")
         return value
     if origin is tuple and isinstance(value, str):
-        return tuple(part.strip(" '\"") for part in value.strip("()[]").split(",") if part.strip())
+        value = [part.strip(" '\"") for part in value.strip("()[]").split(",") if part.strip()]
     if origin is tuple and isinstance(value, list | tuple):
-        return tuple(map(str, value))
+        return tuple(_convert(arguments[0], str(part), key) for part in value)
     if isinstance(hint, type) and dataclasses.is_dataclass(hint) and isinstance(value, Mapping | ConfigDict):
         return from_mapping(hint, value, f"{key}.")
     if hint is str and isinstance(value, str | os.PathLike):

@@ -39,7 +39,6 @@ def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdi
     requested = settings if isinstance(settings, RunConfig) else config.from_mapping(RunConfig, settings)
     before = folder.resumable(requested) if folder else None
     runtime.start()
-    check_devices(requested)
     splits = find_splits(requested)
     fingerprints = {split: [part.corpus.fingerprint for part in parts] for split, parts in splits.items()}
     require(
@@ -58,13 +57,15 @@ def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdi
     describe_data(splits)
     sources = [make_objective(cfg, tokenizer, part.objective).prepare(part.corpus) for part in splits["train"]]
     plan = Plan(sources, [part.weight for part in splits["train"]], cfg.train.batch_size, cfg.seed)
-    scorers = {split: Validation(splits[split], cfg, tokenizer) for split in ("valid", "test") if splits[split]}
+    scored = {"valid": cfg, "test": config.replace(cfg, {"data.length": cfg.data.test_length or cfg.data.length})}
+    scorers = {split: Validation(splits[split], scored[split], tokenizer) for split in scored if splits[split]}
     steps = cfg.train.num_steps(plan.steps_per_epoch)
     program = Program.shared(make_objective(cfg, tokenizer), cfg.train, cfg.optimizer, cfg.parallel, steps)
     return Prepared(Record(cfg, requested, steps, fingerprints), program, plan, scorers)
 
 
 def check_devices(cfg: RunConfig) -> None:
+    runtime.start()
     devices = sharding.row_shards(cfg.parallel.mesh)
     size, parts = cfg.train.batch_size, devices * cfg.train.accumulation
     require(
@@ -97,7 +98,7 @@ def _settle(cfg: RunConfig, parts: list[Part]) -> tuple[RunConfig, Tokenizer]:
         )
     for name in names:
         dataclasses.replace(cfg.objective, name=name).check_architecture(cfg.model.architecture)  # type: ignore[arg-type]
-    longest = max(cfg.data.length, (cfg.model.has_source and cfg.data.source_length) or 0)
+    longest = max(cfg.data.length, cfg.data.test_length or 0, (cfg.model.has_source and cfg.data.source_length) or 0)
     require(
         (cfg.model.max_length or longest) >= longest,
         f"Rows have {longest} tokens, but model.max_length is {cfg.model.max_length}. Raise it, or shorten the rows.",

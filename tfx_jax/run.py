@@ -11,13 +11,15 @@ import numpy as np
 from ml_collections import ConfigDict
 
 from tfx_jax import hosts, runtime, sharding, storage
+from tfx_jax.config import from_mapping
 from tfx_jax.console import say
 from tfx_jax.errors import Diverged
 from tfx_jax.evaluation.text_metrics import GENERATION_METRICS
 from tfx_jax.layers.kernels import TPU_TILE
 from tfx_jax.loading import as_model, reusable
 from tfx_jax.pipeline.model import Model
-from tfx_jax.preparing import Prepared, prepare
+from tfx_jax.preparing import Prepared, check_devices, prepare
+from tfx_jax.run_config import RunConfig
 from tfx_jax.training.checkpoints import Checkpoints, Progress, cannot_write, read_variables, restore
 from tfx_jax.training.logs import Logs
 from tfx_jax.training.loop import Member, train_to_end
@@ -36,21 +38,22 @@ _MEMORY_ADVICE = (
 
 def train(config: ConfigDict | Mapping[str, Any], workdir: str | os.PathLike[str]) -> Model:
     """Trains to the end, or goes on from the workdir's newest checkpoint, and returns the run's model."""
-    folder = Workdir(workdir)
-    (result,) = train_together([(prepare(config, folder), folder)])
+    requested, folder = from_mapping(RunConfig, config), Workdir(workdir)
+    check_devices(requested)
+    (result,) = train_all([(prepare(requested, folder), folder)])
     if isinstance(result, Diverged):
         raise result
     return result
 
 
-def train_together(runs: list[tuple[Prepared, Workdir]]) -> list[Model | Diverged]:
-    """Runs that share a program. Each gives what it would alone, and one that diverges does not stop the others."""
+def train_all(runs: list[tuple[Prepared, Workdir]], together: bool = False) -> list[Model | Diverged]:
+    """One run or, `together`, any number that share a program. One that diverges does not stop the others."""
     with _explained_failures(runs[0][1]), contextlib.ExitStack() as opened:
         members, states = map(list, zip(*(_open(run, folder, opened) for run, folder in runs), strict=True))
         starts = [member.recorder.progress.step for member in members]
         for start in sorted(set(starts)):  # An interruption can leave them at different checkpoints.
             group = [i for i, step in enumerate(starts) if step == start]
-            ended = train_to_end(runs[0][0].program, [members[i] for i in group], [states[i] for i in group])
+            ended = train_to_end(runs[0][0].program, [members[i] for i in group], [states[i] for i in group], together)
             for i, state in zip(group, ended, strict=True):
                 states[i] = state
         return [

@@ -56,11 +56,12 @@ class RunConfig:
         )
 
 
-def own_names(stored: dict[str, Any]) -> list[Any]:
-    """The values of a config, as JSON holds it, that can name a user's class."""
+def own_modules(stored: dict[str, Any]) -> list[str]:
+    """The user's modules that a config names, read from plain values so that none is imported."""
     model, splits = stored["model"], [stored["data"][split] for split in ("train", "valid", "test")]
     mixed = [entry.get("objective") for split in splits if isinstance(split, dict) for entry in split.values()]
-    return [model["positions"]["kind"], model["attention"].get("kind"), stored["objective"]["name"], *mixed]
+    names = [model["positions"]["kind"], model["attention"].get("kind"), stored["objective"]["name"], *mixed]
+    return sorted({match[1] for name in names if (match := config.OWN_NAME.fullmatch(str(name)))})
 
 
 def new_config(preset: str | None = None, *overrides: Mapping[str, Any]) -> ConfigDict:
@@ -101,17 +102,26 @@ def variant(choices: Mapping[str, T], name: str, what: str = "variant") -> T:
 
 def load_config(spec: str | Path) -> ConfigDict:
     """From `FILE[:VARIANT]`, where FILE is a path or the name of a bundled config."""
+    result = call_get_config(spec, "configs")
+    require(
+        isinstance(result, ConfigDict),
+        f"{spec}: get_config must return a config, such as tfx_jax.new_config(). An experiment is run with `sweep`.",
+    )
+    return config.override(new_config(), config.flatten(result))
+
+
+def call_get_config(spec: str | Path, bundled_in: str) -> Any:
     name, chosen = split_variant(str(spec))
-    # A wheel has the configs inside the package; a checkout has them beside it.
-    folder = next(path / "configs" for path in Path(__file__).parents[:2] if (path / "configs").is_dir())
-    bundled = {path.stem: path for path in sorted(folder.glob("*.py"))}
-    path = Path(name) if Path(name).is_file() else bundled.get(name.removeprefix("configs/").removesuffix(".py"))
+    # A wheel has the bundled files inside the package; a checkout has them beside it.
+    folder = next(path / bundled_in for path in Path(__file__).parents[:2] if (path / bundled_in).is_dir())
+    bundled = {path.stem: path for path in sorted(folder.glob("*.py")) if b"def get_config" in path.read_bytes()}
+    path = Path(name) if Path(name).is_file() else bundled.get(name.removeprefix(f"{bundled_in}/").removesuffix(".py"))
     if path is None:
         raise UserError(f"{name}: no such config. Give a file, or one of: {', '.join(bundled)}.")
-    if (beside := str(path.parent.resolve())) not in sys.path and path.parent != folder:
-        sys.path.append(beside)  # For the user's own classes.
+    if (beside := str(path.parent.resolve())) not in (*sys.path, str(folder.with_name("configs"))):
+        sys.path.append(beside)  # For the modules that it imports or names.
     try:
-        result = runpy.run_path(str(path))["get_config"](*[chosen] * bool(chosen))
+        return runpy.run_path(str(path))["get_config"](*[chosen] * bool(chosen))
     except Exception as error:  # The file is the user's input.
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         if not lines and isinstance(error, KeyError | TypeError):
@@ -120,8 +130,13 @@ def load_config(spec: str | Path) -> ConfigDict:
                 f"{path}: {cause or 'must define get_config(variant), which returns the config'}."
             ) from None
         raise UserError(f"{path}:{lines[-1] if lines else getattr(error, 'lineno', 1)}: {error}") from error
-    require(isinstance(result, ConfigDict), f"{path}: get_config must return a config, such as tfx_jax.new_config().")
-    return config.override(new_config(), config.flatten(result))
+
+
+def with_overrides(settings: ConfigDict, overrides: Mapping[str, Any]) -> ConfigDict:
+    """A copy, in which what a new value makes stale is unset."""
+    stale = {"train.epochs": "train.steps", "data.train": "sample_prompt"}
+    unset = {stale[key]: None for key in overrides if key in stale}
+    return new_config(None, config.flatten(settings), unset, overrides)
 
 
 def split_variant(spec: str) -> tuple[str, str]:

@@ -10,6 +10,7 @@ from tfx_jax.data import tfds
 from tfx_jax.data.builtin import BUILTIN
 from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.data.corpus import Corpus
+from tfx_jax.data.text import pieces
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
 from tfx_jax.evaluation.evaluator import Evaluator
@@ -36,6 +37,11 @@ def find_splits(cfg: RunConfig) -> dict[str, list[Part]]:
                 part._replace(corpus=dataclasses.replace(part.corpus, part=side, holdout=cfg.data.holdout))  # type: ignore[arg-type]
                 for part in splits["train"]
             ]
+    if cfg.data.split_valid and not splits["test"]:
+        splits["valid"], splits["test"] = (
+            [part._replace(corpus=dataclasses.replace(part.corpus, half=half)) for part in splits["valid"]]
+            for half in (0, 1)
+        )
     return splits
 
 
@@ -74,6 +80,26 @@ class Validation:
         for part, result in zip(self._parts, results, strict=True):
             combined |= {f"{part.corpus.spec}/{name}": value for name, value in scores(result).items()}
         return combined
+
+
+def sample_inputs(cfg: RunConfig, model: Model) -> list[str]:
+    """What to try a run's model on: a prompt, or the one or two texts of a prediction."""
+    writes = isinstance(model.objective, NextToken)
+    if writes and cfg.sample_prompt:
+        return [cfg.sample_prompt]
+    if not writes and model.objective.layout == "text":
+        return [f"This is {model.tokenizer.mask_text} example."]
+    corpus = find_splits(cfg)["valid"][0].corpus
+    values = ("",) if corpus.token_files else next(iter(corpus)).values
+    if corpus.layout == "question":
+        return [values[1], values[0][:300]]
+    if not writes:
+        return [(text if isinstance(text, str) else " ".join(text))[:200] for text in values[:-1]]
+    # The first tokens of a text, or as much of a source as surely fits.
+    setting = model.objective.setting
+    room = setting.source_length - 2 if setting.source_length else setting.length // 3
+    ids = model.tokenizer.encode(next(pieces(values[0]))[0].strip())
+    return [model.tokenizer.decode(ids[: max(room if corpus.layout == "pair" else min(room, 8), 1)]).rstrip("\ufffd")]
 
 
 def _parts(cfg: RunConfig, split: str) -> list[Part]:

@@ -14,7 +14,7 @@ from tfx_jax import components, config, storage
 from tfx_jax.data.hub import read_json, read_tokenizer
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
-from tfx_jax.run_config import RunConfig, own_names
+from tfx_jax.run_config import RunConfig, own_modules
 from tfx_jax.training.checkpoints import saved_steps
 
 FORMAT_VERSION = 2
@@ -56,7 +56,7 @@ class Workdir:
             f"{self.path}: was written by a newer tfx_jax (format {stored['format_version']}). Upgrade to open it.",
         )
         for name in ("config", "requested"):
-            components.check_allowed(own_names(stored[name]), self.path)
+            components.check_allowed(own_modules(stored[name]), self.path)
         resolved, requested = (config.from_mapping(RunConfig, stored[name]) for name in ("config", "requested"))
         return Record(resolved, requested, stored["steps"], stored["data"])
 

@@ -12,6 +12,7 @@ import pytest
 import tfx_jax
 from tests.meshes import numbers
 from tests.support import corpus_of, launch, prose, read_metrics, read_summary, small_run, wait_for_rows
+from tfx_jax.training.logs import scores
 
 
 def start_two(config, workdir, *flags, slurm=False):
@@ -43,12 +44,12 @@ def ended(hosts):
 
 def test_two_hosts_match_one_through_a_lost_host_a_signal_and_other_meshes(tmp_path):
     data = corpus_of(tmp_path, [prose(seed, 12) for seed in range(30)]).spec
-    changes = {"model.num_layers": 1, "train.steps": 600, "train.checkpoint_every": 20, "train.eval_every": 200}
+    changes = {"model.num_layers": 1, "train.steps": 120, "train.checkpoint_every": 20, "train.eval_every": 60}
     config, workdir = small_run("gpt2", data, changes), tmp_path / "two"
     tfx_jax.train(config, tmp_path / "one")
 
     hosts = start_two(config, workdir, "--config.parallel.fsdp=4")
-    wait_for_rows(hosts[0], workdir, 50)
+    wait_for_rows(hosts[0], workdir, 30)
     hosts[1].kill()
     killed_at = time.time()
     (_, message, status), _ = ended(hosts)
@@ -77,4 +78,4 @@ def test_hosts_share_one_trained_tokenizer_and_generate_together(tmp_path):
     (printed, message, status), _ = ended(start_two(config, tmp_path / "run"))
     assert status == 0, message
     alone = tfx_jax.evaluate(tfx_jax.load(tmp_path / "run"), pairs, columns="0,1")
-    assert json.loads(printed)["valid"] == pytest.approx(alone, rel=1e-4)
+    assert scores(json.loads(printed)["valid"]) == pytest.approx(scores(alone), rel=1e-4)

@@ -15,7 +15,12 @@ _VERBS = {
     "predict": "fill masks, classify, tag, answer questions, or embed",
     "evaluate": "score a model on a data set",
     "export": "write a folder that `transformers` loads",
+    "sweep": "run an experiment's arms over seeds, and say which differ from the baseline",
+    "report": "write one HTML page about a run or a sweep",
+    "inspect": "show a config's sizes and costs, and its examples as the model sees them",
+    "check": "test that a config's model obeys the laws of its kind",
 }
+_TAKE_A_CONFIG = ("train", "sweep", "inspect", "check")
 _DECODING = field_notes(DecodingConfig)
 
 
@@ -35,7 +40,12 @@ def parse(argv: list[str]) -> argparse.Namespace:
         verb: chooser.add_parser(verb, help=text, description=text, allow_abbrev=False) for verb, text in _VERBS.items()
     }
     for verb, flags in verbs.items():
-        if verb != "train":
+        if verb in _TAKE_A_CONFIG:
+            flags.add_argument(
+                "--config", required=True, metavar="FILE[:VARIANT]", help="a file, or a bundled one's name"
+            )
+            flags.epilog = "--config.KEY=VALUE sets any key of the config, as in --config.data.train=book.txt."
+        elif verb != "report":
             flags.add_argument(
                 "--model", required=True, metavar="M", help="a workdir, DIR@STEP, a Hugging Face folder, or hf:ID"
             )
@@ -48,9 +58,15 @@ def parse(argv: list[str]) -> argparse.Namespace:
         flags.add_argument("--json", action="store_true", help="print one JSON object a line, and nothing else")
 
     train, generate, predict, evaluate = (verbs[verb] for verb in ("train", "generate", "predict", "evaluate"))
-    train.add_argument("--config", required=True, metavar="FILE[:VARIANT]", help="a file, or a bundled config's name")
+    sweep, report = verbs["sweep"], verbs["report"]
     train.add_argument("--workdir", metavar="DIR", help="by default under runs/, named after the config and overrides")
-    train.epilog = "--config.KEY=VALUE sets any key of the config, as in --config.data.train=book.txt."
+    sweep.add_argument("--workdir", metavar="DIR", help="by default under runs/, named after the experiment")
+    sweep.add_argument("--data", default="data", metavar="DIR", help="what {data} stands for in the experiment's paths")
+    sweep.add_argument("--shard", default="0/1", metavar="I/N", help="run only this part, as one of N jobs")
+    sweep.add_argument("--dry_run", action="store_true", help="list the runs and their cost, and run none")
+    report.add_argument("--workdir", required=True, metavar="DIR", help="of a run or a sweep")
+    report.add_argument("--text", help="to sample from, and to draw attention maps for")
+    verbs["inspect"].add_argument("--examples", type=int, default=3, metavar="N", help="how many to show")
     verbs["export"].add_argument("--out", required=True, metavar="DIR", help="a new or empty folder")
     prompts, texts = (flags.add_mutually_exclusive_group(required=True) for flags in (generate, predict))
     prompts.add_argument("--prompt", action="append", metavar="TEXT", help="may be repeated")
@@ -84,7 +100,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
         argv = ["train", *argv]
     overrides, rest, words_left = {}, [], iter(argv or ["--help"])
     for word in words_left:
-        if word.startswith("--config.") and argv[0] == "train":
+        if word.startswith("--config.") and argv[0] in _TAKE_A_CONFIG:
             key, equals, value = word.removeprefix("--config.").partition("=")
             overrides[key] = value if equals else next(words_left, "--")
             require(equals or not overrides[key].startswith("--"), f"{word} has no value. Write {word}=VALUE.")

@@ -29,7 +29,7 @@ def joined(flags: argparse.Namespace) -> Iterator[None]:
     try:
         with os.fdopen(results, "w", encoding="utf-8") as out, contextlib.redirect_stdout(out):
             yield
-    except Stopped:
+    except (Stopped, SystemExit):
         raise
     except BaseException as error:
         print(f"Error on host {jax.process_index()}: {_explained(error)}", file=sys.stderr, flush=True)

@@ -2,7 +2,13 @@
 
 import argparse
 import json
+import re
 from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
 
 from tfx_jax.cli.flags import reading_options
 from tfx_jax.config import from_mapping
@@ -31,3 +37,17 @@ def one_line(text: str) -> str:
 def print_metrics(metrics: dict[str, Any], indent: str = "") -> None:
     for name, value in metrics.items():
         print(f"{indent}{name:<15} {value:.4f}" if isinstance(value, float) else f"{indent}{name:<15} {value}")
+
+
+def printable(text: str) -> str:
+    """On one line, and with nothing that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], one_line(text))
+
+
+def print_table(lines: list[list[str]]) -> None:
+    """The first line is the header. No cell is ever cut or wrapped."""
+    header, *rest = ([Text(printable(cell)) for cell in line] for line in lines)
+    table = Table(*map(Column, header), box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for line in rest:
+        table.add_row(*line)
+    Console(width=10_000).print(table, "")

@@ -1,6 +1,7 @@
 """`train`."""
 
 import argparse
+import dataclasses
 import re
 import shlex
 from pathlib import Path
@@ -11,25 +12,20 @@ from tfx_jax.cli.generate import print_stream
 from tfx_jax.cli.streams import print_json, print_metrics
 from tfx_jax.console import say
 from tfx_jax.data.cache import fingerprint_of
-from tfx_jax.data.text import LongText, pieces
 from tfx_jax.errors import require
 from tfx_jax.loading import is_inherited
 from tfx_jax.objectives.causal import NextToken
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run import train
-from tfx_jax.run_config import RunConfig, load_config, split_variant
-from tfx_jax.splits import find_splits
+from tfx_jax.run_config import RunConfig, load_config, own_modules, split_variant, with_overrides
+from tfx_jax.splits import sample_inputs
 from tfx_jax.workdir import Workdir, may_differ
 
 
 def run(flags: argparse.Namespace) -> None:
     overrides = flags.overrides
-    settings = load_config(flags.config)
-    if "train.epochs" in overrides:
-        settings.train.steps = None
-    if "data.train" in overrides:  # The config's prompt was for its own data.
-        settings.sample_prompt = None
-    cfg = config.from_mapping(RunConfig, config.override(settings, overrides))
+    settings = with_overrides(load_config(flags.config), overrides)
+    cfg = config.from_mapping(RunConfig, settings)
     fixed = [key for key in overrides if cfg.init and is_inherited(key)]
     require(not fixed, f"{', '.join(fixed)} cannot be set: a run with `init` takes that from {cfg.init}.")
 
@@ -57,30 +53,13 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
 
 
 def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
-    corpus = find_splits(cfg)["valid"][0].corpus
-    values = ("",) if corpus.token_files else next(iter(corpus)).values
-    if isinstance(model.objective, NextToken):
-        prompt = cfg.sample_prompt or _opening(model, values[0], whole=corpus.layout == "pair")
-        print(f"Sample for {prompt!r}:")
-        print_stream(model, prompt)
-        command = ["generate", f"--prompt={prompt}"]
-    elif corpus.layout == "question":
-        command = ["predict", "--text=Who wrote it?", "--pair=It was written by Jane Austen in 1811."]
-    elif corpus.layout == "text":
-        command = ["predict", f"--text=This is {model.tokenizer.mask_text} example."]
-    else:
-        texts = [text if isinstance(text, str) else " ".join(text) for text in values[:-1]]
-        command = [
-            "predict",
-            *(f"{flag}={text[:200]}" for flag, text in zip(("--text", "--pair"), texts, strict=False)),
-        ]
-    flags = (part.partition("=") for part in [f"--model={workdir}", *command[1:]])
-    say(f"\nNext: {program()} {command[0]} " + " ".join(f"{name}={shlex.quote(value)}" for name, _, value in flags))
-
-
-def _opening(model: Model, text: str | LongText, whole: bool) -> str:
-    """The first tokens of a validation text, or as much of a source as surely fits."""
-    setting = model.objective.setting
-    room = setting.source_length - 2 if setting.source_length else setting.length // 3
-    ids = model.tokenizer.encode(next(pieces(text))[0].strip())
-    return model.tokenizer.decode(ids[: max(room if whole else min(room, 8), 1)]).rstrip("\ufffd")
+    inputs = sample_inputs(cfg, model)
+    verb, names = (
+        ("generate", ["--prompt"]) if isinstance(model.objective, NextToken) else ("predict", ["--text", "--pair"])
+    )
+    if verb == "generate":
+        print(f"Sample for {inputs[0]!r}:")
+        print_stream(model, inputs[0])
+    flags = [("--model", str(workdir)), *(("--import", module) for module in own_modules(dataclasses.asdict(cfg)))]
+    flags += zip(names, inputs, strict=False)
+    say(f"\nNext: {program()} {verb} " + " ".join(f"{name}={shlex.quote(value)}" for name, value in flags))

@@ -51,6 +51,15 @@ def _language_reference() -> Iterator[Record]:
         yield Record(("\n\n".join(p for p in paragraphs if p.endswith(".")),), f"help({name!r})")
 
 
+def _word_order() -> Iterator[Record]:
+    rng, text = random.Random(0), " ".join(record.values[0] for record in _language_reference())
+    for number, sentence in enumerate(dict.fromkeys(text.lower().split(". "))):
+        if len(words := sentence.split()[:12]) > 5:
+            shuffled = number % 2
+            shown = rng.sample(words, len(words)) if shuffled else words
+            yield Record((" ".join(shown), "shuffled" if shuffled else "intact"), f"sentence {number}")
+
+
 def _dates() -> Iterator[Record]:
     rng = random.Random(0)
     for number in range(8000):
@@ -64,5 +73,6 @@ _PYTHON = f"Python {sys.version_info.major}.{sys.version_info.minor}"
 BUILTIN = {
     "builtin:python-stdlib": Builtin(f"{_PYTHON}'s own standard library, a file a document", "text", _standard_library),
     "builtin:python-docs": Builtin(f"the language reference in {_PYTHON}'s help()", "text", _language_reference),
+    "builtin:word-order": Builtin(f"sentences of {_PYTHON}'s help(), intact or shuffled", "labelled", _word_order),
     "builtin:dates": Builtin("generated dates, such as 3 May 1999 -> 1999-05-03", "pair", _dates),
 }

@@ -41,10 +41,12 @@ class DataConfig(ReadingConfig):
     valid: Any = None  # None holds out a fixed part of `train`.
     test: Any = None  # Scored once, at the end.
     holdout: Share = 0.05  # The share of `train` to hold out.
+    split_valid: bool = False  # Without `test`, keeps half of the validation data back as that. Sweeps set it.
     tokenizer: str = "bpe:8192"  # `bytes`, `chars`, `bpe:N`, `wordpiece:N`, `unigram:N`, `hf:ID` or a tokenizer.json.
     lowercase: bool = False  # For a tokenizer that the run trains.
     length: Count = 128  # Tokens in a row.
     source_length: Count | None = None  # Tokens in a row of an encoder-decoder's source. None follows `length`.
+    test_length: Count | None = None  # Tokens in a row of `test`, to see a model outgrow its training length.
     # How BLEU cuts words. None is `zh` for Chinese references and otherwise `13a`; `split` is for tokenised text.
     bleu_words: Literal["13a", "zh", "intl", "char", "split"] | None = None
 

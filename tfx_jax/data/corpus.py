@@ -3,13 +3,15 @@
 import functools
 import hashlib
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
+from tfx_jax.config import from_mapping
 from tfx_jax.console import say_once
 from tfx_jax.data import files, readers
 from tfx_jax.data.cache import fingerprint_of, remembered
@@ -30,13 +32,15 @@ class Corpus:
     part: Literal["all", "kept", "held out"] = "all"
     holdout: float = 0.0
     limit: int | None = None
+    half: int | None = None  # 0 or 1: that half of each text, or of the rows.
 
     def __str__(self) -> str:
         return f"the held-out part of {self.spec}" if self.part == "held out" else self.spec
 
     def __iter__(self) -> Iterator[Record]:
         count = 0
-        for record in itertools.islice(self._filled() if self.part == "all" else self._split(), self.limit):
+        records = self._filled() if self.part == "all" else self._split()
+        for record in itertools.islice(records if self.half is None else self._halved(records), self.limit):
             count += 1
             if self.reading.prefix and self.layout in ("text", "pair", "labelled", "choice"):
                 record = record._replace(values=(self.reading.prefix + record.values[0], *record.values[1:]))
@@ -46,7 +50,8 @@ class Corpus:
     @functools.cached_property
     def fingerprint(self) -> str:
         """Of the content and the way it is read, and not of names or times."""
-        return fingerprint_of(self._content, self.reading.prefix, self.part, self.holdout, self.limit)
+        half = [] if self.half is None else [self.half]
+        return fingerprint_of(self._content, self.reading.prefix, self.part, self.holdout, self.limit, *half)
 
     @functools.cached_property
     def token_files(self) -> list[Path]:
@@ -88,11 +93,24 @@ class Corpus:
             require(distinct != 1, f"{self.spec}: one example is too few to hold some out. Set data.valid.")
             yield from (record for record in self._filled() if (_hash(record) < threshold) == held_out)
 
+    def half_of(self, length: int) -> tuple[int, int]:
+        return {None: (0, length), 0: (0, length // 2), 1: (length // 2, length)}[self.half]
+
+    def _halved(self, records: Iterator[Record]) -> Iterator[Record]:
+        if self.layout == "text":
+            return (Record((text[slice(*self.half_of(len(text)))],), place) for (text,), place in records)
+        return (record for record in records if _hash(record) % 2 == self.half)
+
     def _survey(self) -> np.ndarray:
         """How many distinct records there are, and the hash below which they are held out."""
         hashes = np.unique(np.fromiter(map(_hash, self._filled()), np.uint64))
         count = min(max(round(self.holdout * len(hashes)), 1), _MOST_HELD_OUT_RECORDS, len(hashes) - 1)
         return np.array([len(hashes), int(hashes[count]) if len(hashes) else 0], np.uint64)
+
+
+def read(spec: str | os.PathLike[str], layout: Layout = "text", **reading: Any) -> list[tuple[Any, ...]]:
+    """Each record's values, as training reads them. `reading` takes `columns`, `header` and `encoding`."""
+    return [record.values for record in Corpus(os.fspath(spec), layout, from_mapping(ReadingConfig, reading))]
 
 
 def _hash(record: Record) -> int:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int
 
@@ -60,6 +61,12 @@ def collate(rows: list[list[Example]], shape: RowShape) -> Batch:
             values[at][where], weights[at][where] = wanted, 1
     by_row = {name: Target(values.reshape(size), weights.reshape(size)) for name, (values, weights) in flat.items()}
     return Batch(sequence, source, by_row, np.arange(len(rows), dtype=np.int32))
+
+
+def padded_on_the_left(batch: Batch) -> Batch:
+    """Every row's next token then goes into the same slot of a cache."""
+    order = np.argsort(batch.sequence.real, axis=1, kind="stable")
+    return batch.replace(sequence=jax.tree.map(lambda array: np.take_along_axis(array, order, 1), batch.sequence))
 
 
 def _laid_out(texts: list[Any], per_row: Int[np.ndarray, "b"], length: int, packed: bool) -> tuple[Sequence, list[int]]:

@@ -75,9 +75,16 @@ class Plan:
     def batch(self, step: int, rows: Sequence[int] | None = None) -> Batch:
         """A host asks only for the `rows` that its devices compute."""
         numbers = range(self.batch_size) if rows is None else rows
-        return collate([self._row(step * self.batch_size + i) for i in numbers], self.shape)
+        return collate([self.row(step * self.batch_size + i) for i in numbers], self.shape)
 
-    def _row(self, number: int) -> list[Example]:
+    def tokens_per_step(self) -> float:
+        """That are not padding, from rows spread over an epoch."""
+        rows = self.steps_per_epoch * self.batch_size
+        numbers = np.unique(np.linspace(0, rows - 1, 512).astype(int)).tolist()
+        return self.batch(0, numbers).num_tokens() / len(numbers) * self.batch_size
+
+    def row(self, number: int) -> list[Example]:
+        """Rows are numbered on through all steps."""
         if len(self.sources) == 1:
             source = self.sources[0]
             epoch, place = divmod(number, self.steps_per_epoch * self.batch_size)

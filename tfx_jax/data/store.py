@@ -104,6 +104,7 @@ def _from_token_files(corpus: Corpus, tokenizer: Tokenizer, key: str) -> Documen
         )
     cut = corpus.cut(len(tokens))
     tokens = tokens.within(*{"all": (0, len(tokens)), "kept": (0, cut), "held out": (cut, len(tokens))}[corpus.part])
+    tokens = tokens.within(*corpus.half_of(len(tokens)))
     return Documents(key, tokens, np.array([0, len(tokens) + 1]), 0, Shards([]), np.zeros(0, int))
 
 

@@ -96,6 +96,16 @@ class Tokenizer:
     def show(self, ids: Iterable[int]) -> str:
         return self.backend.decode([int(i) for i in ids], skip_special_tokens=False)
 
+    def spell(self, ids: Iterable[int]) -> list[str]:
+        """Each token's text. A character that spans several tokens is shown at the last, after an ellipsis for each."""
+        pieces, waiting = [], []
+        for token in ids:
+            waiting.append(token)
+            unfinished = (text := self.show(waiting)).endswith("\ufffd") and len(waiting) < 8
+            pieces.append("…" if unfinished else text)
+            waiting = waiting if unfinished else []
+        return pieces
+
     def frame(self, *texts: Ids | list[int]) -> Framed:
         """One or two texts with the special tokens that the model expects: `[CLS] a [SEP] b [SEP]`, `a </s>`..."""
         template, starts, position = self._templates[len(texts) - 1], [], 0

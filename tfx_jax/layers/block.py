@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -55,6 +55,11 @@ class Source(NamedTuple):
     sequence: Sequence
 
 
+def as_queries_of(source: Source, tree: Any) -> Any:
+    """The beams of one source become one row of queries, so that its keys and values are never copied."""
+    return jax.tree.map(lambda array: array.reshape(len(source.sequence.tokens), -1, *array.shape[2:]), tree)
+
+
 class Block(nn.Module):
     """Its halves are separate methods so that a stack can share either between layers."""
 
@@ -92,15 +97,14 @@ class Block(nn.Module):
             write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=past.slot, axis=2)
             own = jax.tree.map(write, past.keys_values, own)
         x = add(self.attention(h, own, view))
+        return x if source is None else self.consult(x, view.queries, source, all_sum), own
 
-        if source is not None:
-            h, add = self._residual(x, self.cross_attention_norm, view.queries, all_sum)
-            # The beams of one source become its queries, so its keys and values are never copied.
-            rows = len(source.sequence.tokens)
-            h, queries = jax.tree.map(lambda a: a.reshape(rows, -1, *a.shape[2:]), (h, view.queries))
-            mixed = self.cross_attention(h, source.keys_values, View(queries, source.sequence, "full"))
-            x = add(mixed.reshape(x.shape))
-        return x, own
+    def consult(
+        self, x: Float[Array, "b t d"], sequence: Sequence, source: Source, all_sum: AllSum
+    ) -> Float[Array, "b t d"]:
+        h, add = self._residual(x, self.cross_attention_norm, sequence, all_sum)
+        view = View(as_queries_of(source, sequence), source.sequence, "full")
+        return add(self.cross_attention(as_queries_of(source, h), source.keys_values, view).reshape(x.shape))
 
     def feed(self, x: Float[Array, "b t d"], sequence: Sequence, all_sum: AllSum) -> Float[Array, "b t d"]:
         h, add = self._residual(x, self.feed_forward_norm, sequence, all_sum)

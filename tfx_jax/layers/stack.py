@@ -49,7 +49,7 @@ class Cache(NamedTuple):
     """Everything that has been decoded so far. Slots that are not written yet count as padding."""
 
     sequence: Sequence
-    layers: list[KeysValues]
+    layers: list[Any]  # Keys and values, or whatever a baseline keeps.
     slot: Int[Array, "b"]  # The first free one; the same in every row.
 
 
@@ -126,6 +126,14 @@ class Stack(nn.Module):
 
     def read_source(self, encoded: Float[Array, "b s d"], source: Sequence) -> list[Source]:
         return [Source(self._block(i, "attention").read_source(encoded), source) for i in range(self.num_layers)]
+
+    def with_room(self, cache: Cache, new_tokens: int) -> Cache:
+        """From the cache of prompts that each end in one slot of padding, which the first step writes over."""
+        return Cache(
+            jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (0, new_tokens - 1))), cache.sequence),
+            jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (0, 0), (0, new_tokens - 1), (0, 0))), cache.layers),
+            cache.slot - 1,
+        )
 
     def _unrolled(
         self, x: Float[Array, "b t d"], view: View, inputs: list[_LayerInputs], all_sum: AllSum

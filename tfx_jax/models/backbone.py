@@ -10,6 +10,15 @@ from tfx_jax.batch import AllSum, Sequence, already_summed
 from tfx_jax.layers.block import Source
 from tfx_jax.layers.stack import Cache, Stack
 from tfx_jax.models.config import ModelConfig
+from tfx_jax.models.convolutional import Convolutional
+from tfx_jax.models.recurrent import Recurrent
+
+STACKS: dict[str, type[Stack]] = {
+    "transformer": Stack,
+    "rnn": Recurrent,
+    "lstm": Recurrent,
+    "convolution": Convolutional,
+}
 
 
 class Backbone(nn.Module):
@@ -19,8 +28,9 @@ class Backbone(nn.Module):
         cfg = self.cfg
         assert cfg.vocab_size is not None
         self.tokens = nn.Embed(cfg.vocab_size, cfg.embedding_width, embedding_init=cfg.init.table)
-        self.encoder = Stack(cfg, (cfg.has_source and cfg.encoder_layers) or cfg.num_layers, "full")
-        self.decoder = Stack(cfg, cfg.num_layers, cfg.mask)
+        stack = STACKS[cfg.kind]
+        self.encoder = stack(cfg, (cfg.has_source and cfg.encoder_layers) or cfg.num_layers, "full")
+        self.decoder = stack(cfg, cfg.num_layers, cfg.mask)
 
     def __call__(
         self, sequence: Sequence, source: Sequence | None = None, all_sum: AllSum = already_summed

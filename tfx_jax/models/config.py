@@ -24,6 +24,10 @@ class HeadConfig:
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig(StackConfig):
     architecture: Architecture = "decoder"  # `prefix_lm` is a decoder that reads its prefix in both directions.
+    kind: Literal["transformer", "rnn", "lstm", "convolution"] = "transformer"  # The others are baselines.
+    kernel_size: Count = 3  # The tokens that a convolution sees.
+    cross_attention: bool = True  # Without it, a recurrent decoder has only the encoder's last states.
+    causal: bool = True  # False lets a decoder see the future while it trains, to show what the mask is for.
     encoder_layers: Count | None = None  # Of an encoder-decoder. None follows num_layers.
     vocab_size: Count | None = None  # None follows the tokenizer.
     start_token: Natural | None = None  # The id that opens a target. None is the tokenizer's end-of-text.
@@ -65,12 +69,30 @@ class ModelConfig(StackConfig):
             "model.scan needs layers that are alike and have weights of their own, so it cannot go with model.share, "
             "batch norm or model.attention.dense_every. Set model.scan=false.",
         )
+        self._check_baseline()
+
+    def _check_baseline(self) -> None:
+        recurrent = self.kind in ("rnn", "lstm")
+        require(self.cross_attention or recurrent, "Only a recurrent model can do without model.cross_attention.")
+        require(not recurrent or self.width % 2 == 0, "A recurrent model reads two ways, so model.width must be even.")
+        only_transformers = {
+            "model.architecture=prefix_lm": self.architecture == "prefix_lm",
+            "model.causal=false": not self.causal,
+            "model.scan": self.scan,
+            "model.remat": self.remat,
+            "model.share": self.share != "none",
+            f"model.positions.kind={self.positions.kind}": self.positions.kind in ("rotary", "alibi", "relative"),
+        }
+        for setting, used in only_transformers.items():
+            require(
+                not used or self.kind == "transformer", f"{setting} is for Transformers, not model.kind={self.kind}."
+            )
 
     @property
     def mask(self) -> Mask:
         """Of the stack that gives the output."""
         masks: dict[str, Mask] = {"encoder": "full", "prefix_lm": "prefix"}
-        return masks.get(self.architecture, "causal")
+        return masks.get(self.architecture, "causal") if self.causal else "full"
 
     @property
     def has_source(self) -> bool:
@@ -86,11 +108,15 @@ def training_flops(cfg: ModelConfig, length: int, source_length: int = 0, predic
         return 2 * (queries * cfg.width * inner + keys * cfg.width * kv_inner + queries * keys * inner)
 
     def block(tokens: int) -> int:
+        if cfg.kind != "transformer":
+            return tokens * cfg.width**2 * {"rnn": 2, "lstm": 8, "convolution": 2 * cfg.kernel_size}[cfg.kind]
         matrices = 3 if cfg.feed_forward.gated else 2
         return attention(tokens, tokens) + tokens * matrices * cfg.width * cfg.feed_forward.hidden_size(cfg.width)
 
     products = cfg.num_layers * block(length) + predictions * cfg.embedding_width * (cfg.vocab_size or 0)
     if cfg.has_source:
         products += (cfg.encoder_layers or cfg.num_layers) * block(source_length)
-        products += cfg.num_layers * attention(length, source_length)
+        products += (cfg.cross_attention if cfg.kind in ("rnn", "lstm") else cfg.num_layers) * attention(
+            length, source_length
+        )
     return 6.0 * products

@@ -25,13 +25,9 @@ class CachedDecoder:
     def start(self, batch: Batch, new_tokens: int) -> tuple[list[Source] | None, State]:
         backbone, prompts = self.network.bind(self.variables).backbone, batch.sequence.replace(packed=True)
         sources = backbone.read_source(batch.source)
-        # The last token is read too, to keep shapes whole, and the first step writes over it.
-        _, cache = backbone.decode(prompts, sources)
-        cache = Cache(
-            jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (0, new_tokens - 1))), cache.sequence),
-            jax.tree.map(lambda a: jnp.pad(a, ((0, 0), (0, 0), (0, new_tokens - 1), (0, 0))), cache.layers),
-            cache.slot - 1,
-        )
+        # The last token is for the first step. It stays as padding, to keep shapes whole.
+        _, cache = backbone.decode(prompts.replace(segments=jnp.asarray(prompts.segments).at[:, -1].set(0)), sources)
+        cache = backbone.decoder.with_room(cache, new_tokens)
         return sources, (cache, jax.tree.map(lambda a: a[:, -1:], prompts))
 
     def step(

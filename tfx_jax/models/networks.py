@@ -14,9 +14,8 @@ from jaxtyping import Float
 from tfx_jax.batch import AllSum, Sequence, already_summed
 from tfx_jax.layers.dense import Dense
 from tfx_jax.layers.dropout import dropout
-from tfx_jax.layers.stack import Stack
 from tfx_jax.layers.vocabulary import Vocabulary
-from tfx_jax.models.backbone import Backbone
+from tfx_jax.models.backbone import STACKS, Backbone
 from tfx_jax.models.config import ModelConfig
 from tfx_jax.models.heads import Pooler, VocabularyHead
 
@@ -81,7 +80,7 @@ class ReplacedTokenDetector(Network):
 
     def setup(self) -> None:
         super().setup()
-        self.generator = Stack(self.generator_cfg, self.generator_cfg.num_layers, "full")
+        self.generator = STACKS[self.cfg.kind](self.generator_cfg, self.generator_cfg.num_layers, "full")
         self.generator_head = VocabularyHead(self.generator_cfg)
         self.detector_hidden = Pooler(self.cfg, self.cfg.feed_forward.activation)
         self.detector = Dense(1, self.cfg.init)

@@ -119,6 +119,14 @@ _ELECTRA: Preset = {
     "objective.masked.random_share": 0.0,
     "model.head.pooler": "gelu",
 }
+# What came before, with the usual start for models that have no norms.
+_LSTM: Preset = {
+    "model.kind": "lstm",
+    "model.positions.kind": "none",
+    "model.init.kind": "fan_in",
+    "model.init.embedding_std": 1.0,
+    "model.head.tied": False,
+}
 
 PRESETS: dict[str, Preset] = {
     "gpt1": _GPT1,
@@ -134,4 +142,7 @@ PRESETS: dict[str, Preset] = {
     "albert": _ALBERT,
     "roberta": _ROBERTA,
     "electra": _ELECTRA,
+    "rnn": _LSTM | {"model.kind": "rnn"},
+    "lstm": _LSTM,
+    "convolution": _LSTM | {"model.kind": "convolution"},
 }

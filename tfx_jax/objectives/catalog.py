@@ -95,7 +95,7 @@ def objective_named(name: str) -> type[Objective]:
     return component(name, {name: kind for name, (kind, _) in OBJECTIVES.items()}, Objective)  # type: ignore[type-abstract]
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(64)
 def _built(kind: Any, *arguments: Any) -> Objective:
     """Compiled programs are found by their objective, so equal settings must give the same object."""
     return kind(*arguments)

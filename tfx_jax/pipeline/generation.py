@@ -7,13 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 
 from tfx_jax import runtime, sharding
 from tfx_jax.batch import Batch
 from tfx_jax.console import say_once
-from tfx_jax.data.examples import Example, RowShape, collate
+from tfx_jax.data.examples import Example, RowShape, collate, padded_on_the_left
 from tfx_jax.decoding import sampling
 from tfx_jax.decoding.beam import beam_search
 from tfx_jax.decoding.config import DecodingConfig
@@ -163,13 +162,10 @@ class Generator:
 
 
 def _left_padded(prompts: list[Example], rows: int) -> Batch:
-    """Every row's next token then goes into the same slot of the cache."""
     length = max(len(prompt.tokens) for prompt in prompts)
     source_length = max(0 if prompt.source is None else len(prompt.source) for prompt in prompts)
     shape = RowShape(1, bucket(source_length), {}) if source_length else RowShape(bucket(length), 0, {})
-    batch = collate([[prompt] for prompt in prompts] + [[]] * (rows - len(prompts)), shape)
-    order = np.argsort(batch.sequence.real, axis=1, kind="stable")
-    return batch.replace(sequence=jax.tree.map(lambda array: np.take_along_axis(array, order, 1), batch.sequence))
+    return padded_on_the_left(collate([[prompt] for prompt in prompts] + [[]] * (rows - len(prompts)), shape))
 
 
 def _begin(network: LanguageModel, new_tokens: int, variables: Variables, batch: Batch) -> Any:

@@ -66,10 +66,11 @@ def trace(objective: Objective, variables: Variables, example: Example) -> Trace
         layers = [stack[f"layer_{i}"] for i in range(len(stack)) if f"layer_{i}" in stack]
 
         def weights(part: str) -> Any:
-            return np.array([found[0] for layer in layers for found in layer[part]["weights"]])
+            found = [weights[0] for layer in layers for weights in layer.get(part, {}).get("weights", [])]
+            return np.array(found) if found else np.zeros((0, 0, len(tokens), 0))
 
         return Trace(
-            tokens=[objective.tokenizer.show([token]) for token in tokens],
+            tokens=objective.tokenizer.spell(tokens),
             hidden=np.array(stack["hidden"], np.float32)[:, 0],
             attention=weights("attention"),
             probabilities=probabilities,

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import gc
 import json
 import logging
 import re
@@ -191,15 +190,19 @@ def _reading(checkpoint: Any) -> Iterator[None]:
     except Exception as error:  # Orbax passes on whatever its storage raised.
         if "RESOURCE_EXHAUSTED" in str(error):
             raise
+        _ignore_abandoned_reads()
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
         cause = first_line(error) or type(error).__name__
-    if cause:  # Orbax abandons its other reads, and each would print a traceback when it is collected.
-        hook, sys.unraisablehook = sys.unraisablehook, lambda _: None
-        gc.collect()
-        sys.unraisablehook = hook
     if cause := next(filter(None, hosts.gather(cause)), None):
         raise _DamagedError(f"{checkpoint}: is damaged ({cause}).")
+
+
+@functools.cache
+def _ignore_abandoned_reads() -> None:
+    """When one read fails Orbax drops the others, and each would print a page of traceback as it is collected."""
+    hook = sys.unraisablehook
+    sys.unraisablehook = lambda found: None if "orbax" in str(getattr(found.object, "cr_code", "")) else hook(found)
 
 
 def _checksum(tree: Any) -> int:

@@ -23,9 +23,9 @@ class Member(NamedTuple):
     recorder: Recorder
 
 
-def train_to_end(program: Program, members: list[Member], states: list[State]) -> list[State]:
+def train_to_end(program: Program, members: list[Member], states: list[State], together: bool) -> list[State]:
     """Consumes the states. The host waits for the devices only when a recorder has something to do."""
-    runner, first = program.alone if len(members) == 1 else program.together, members[0].recorder
+    runner, first = program.together if together else program.alone, members[0].recorder
     batch_size, most = program.train.batch_size, program.steps_per_dispatch
     rows, tokens = runner.own_rows(batch_size), np.zeros(len(members))
     state, key = runner.join(states), runner.join([step_key(member.seed) for member in members])

@@ -70,6 +70,25 @@ class Program:
     def flops_per_step(self) -> float:
         return self.train.batch_size * self.objective.flops_per_row()
 
+    def memory(self) -> dict[str, int]:
+        """Bytes over all devices. Activations are counted before the compiler fuses any away, so they are a bound."""
+        objective, rows = self.objective, self.train.batch_size // self.train.accumulation
+
+        def kept_for_gradient(variables: Variables, rows: int) -> Any:
+            batch = jax.tree.map(lambda array: jax.numpy.repeat(array, rows, 0), objective.empty_batch)
+            keys = dict.fromkeys(("noise", "dropout"), jax.random.key(0))
+            return jax.vjp(lambda variables: objective.apply(variables, batch, keys)[0], variables)[1]
+
+        one, two = (
+            _bytes(jax.eval_shape(functools.partial(kept_for_gradient, rows=n), self.model_shapes)) for n in (1, 2)
+        )
+        return {
+            "parameters": _bytes(self.shapes.variables),
+            "gradients": _bytes(self.shapes.variables["params"]),
+            "optimizer": _bytes(self.shapes.optimizer),
+            "activations": rows * (two - one),
+        }
+
     @property
     def steps_per_dispatch(self) -> int:
         enough = 1 if runtime.on_cpu() else _FLOPS_PER_DISPATCH * jax.device_count() // self.flops_per_step
@@ -102,11 +121,15 @@ def count_parameters(variables: Variables) -> int:
     return sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
 
 
+def _bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 def step_key(seed: int) -> UInt32[np.ndarray, "2"]:
     """As plain numbers, which any host or device can be given."""
     return np.asarray(jax.random.key_data(jax.random.split(jax.random.key(seed))[1]))
 
 
-@functools.lru_cache(8)
+@functools.lru_cache(32)
 def _first_seen(program: Program) -> Program:
     return program

@@ -1,0 +1,1 @@
+"""Looking at a config before training it."""
