@@ -21,6 +21,7 @@ MULTI30K = {
     for split, name in {"train": "train.{}.gz", "valid": "val.{}", "test": "test2016.{}"}.items()
 } | {"data.bleu_words": "split", "decoding.beams": 1}
 WMT = {f"data.{split}": "tfds:wmt14_translate/de-en" for split in ("train", "valid", "test")}
+WMT |= {"data.columns": "en,de"}
 BOOKS = {"data.train": "{data}/books_en/train-00.jsonl.gz", "data.holdout": 0.01}
 C4 = {"data.train": "tfds:c4"}
 

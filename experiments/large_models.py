@@ -23,7 +23,7 @@ SHARED = {"data.train": "builtin:python-docs", "data.tokenizer": "bytes", "model
 SHARED |= {"model.dtype": "bfloat16", "data.length": 1024, "train.accumulation": 1}
 MODELS = {"1.5B": tfx_jax.size(48, 1600, 25), "11B": tfx_jax.size(34, 5120, 40)}
 VOCABULARY, ROWS_PER_DEVICE = 50_304, 8
-MESHES = [("1.5B", 8, 1), ("1.5B", 64, 1), ("1.5B", 256, 1), ("11B", 8, 1), ("11B", 64, 1), ("11B", 256, 4)]
+MESHES = {"1.5B": [(1, 8, 1), (1, 64, 1), (4, 64, 1)], "11B": [(1, 8, 1), (1, 64, 1), (1, 64, 4)]}
 PEAK_FLOPS, LINK_BYTES_PER_S = 275e12, 9e10  # One axis of the torus, in both directions.
 MATMUL_SHARE = 0.6  # An assumption: the share of the peak that a chip reaches while it computes.
 
@@ -49,9 +49,10 @@ def traced(program: Any, mesh: Any) -> Any:
     return step.trace(jax.tree.map(placed, program.shapes, split), batch)
 
 
-def calculation(program: Any, devices: int, tensor: int) -> str:
+def calculation(program: Any, mesh: AbstractMesh) -> str:
     model, tokens = program.objective.setting.model, ROWS_PER_DEVICE * SHARED["data.length"]
-    state = 16 * program.parameters / devices  # Weights, gradients and Adam's two moments, in float32.
+    tensor, share = mesh.shape["tensor"], sharding.share_on_a_device(program.shapes, mesh)
+    state = 16 * program.parameters * share  # Weights, gradients and Adam's two moments, in float32.
     activations = 2 * 2 * model.num_layers * tokens * model.width  # Each sublayer's input, in bfloat16.
     weights = (2 + 2 + 4) * program.parameters / tensor  # Gathered for each pass, and the gradients scattered.
     sums = 6 * model.num_layers * 2 * 2 * (tensor - 1) * tokens * model.width  # Two a layer in each of three passes.
@@ -65,18 +66,18 @@ def main() -> None:
     compile_too = "--compile" in sys.argv
     jax.config.update("jax_num_cpu_devices", 256 if compile_too else 1)
     SHARED["train.batch_size"] = jax.device_count()
-    print("| model | fsdp x tensor | state, GiB | activations, GiB | sent a step, GiB | MFU | compiled, GiB |")
+    print("| model | data x fsdp x tensor | state, GiB | activations, GiB | sent a step, GiB | MFU | compiled, GiB |")
     print("| --- " * 7 + "|")
-    programs = {name: program_of(name) for name in MODELS}
-    for name, devices, tensor in MESHES:
-        shape, axes, types = (1, devices // tensor, tensor), (*sharding.ROWS, "tensor"), (AxisType.Auto,) * 3
-        traced(programs[name], AbstractMesh(shape, axes, types)).lower(lowering_platforms=("tpu",))
-        held = ""
-        if compile_too:
-            mesh = jax.sharding.Mesh(np.reshape(jax.devices()[:devices], shape), axes, types)
-            held = f"{traced(programs[name], mesh).lower().compile().memory_analysis().alias_size_in_bytes / 2**30:.2f}"
-        row = f"{name} | {devices // tensor} x {tensor} | {calculation(programs[name], devices, tensor)} | {held}"
-        print(f"| {row} |", flush=True)
+    axes, types = (*sharding.ROWS, "tensor"), (AxisType.Auto,) * 3
+    for name, shapes in MESHES.items():
+        program = program_of(name)
+        for shape in shapes:
+            abstract, held = AbstractMesh(shape, axes, types), ""
+            traced(program, abstract).lower(lowering_platforms=("tpu",))
+            if compile_too:
+                mesh = jax.sharding.Mesh(np.reshape(jax.devices()[: abstract.size], shape), axes, types)
+                held = f"{traced(program, mesh).lower().compile().memory_analysis().alias_size_in_bytes / 2**30:.2f}"
+            print(f"| {name} | {' x '.join(map(str, shape))} | {calculation(program, abstract)} | {held} |", flush=True)
 
 
 if __name__ == "__main__":

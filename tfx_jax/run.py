@@ -148,6 +148,10 @@ def _announce(run: Prepared, folder: Workdir) -> None:
         f"Model: {program.parameters:,} parameters; {model.architecture}, {model.num_layers} layers of width "
         f"{model.width}, a vocabulary of {model.vocab_size:,}."
     )
+    if (parts := cfg.parallel.fsdp * cfg.parallel.tensor) > 1:
+        share = sharding.share_on_a_device(program.shapes, program.mesh)
+        hint = " An array is split only where its size divides evenly." * (share > 1.5 / parts)
+        say(f"Each device holds {share:.1%} of the parameters and optimizer state.{hint}")
     if "frozen" in program.shapes.variables:
         say(f"Only {count_parameters(program.shapes.variables):,} parameters are trained.")
     say(

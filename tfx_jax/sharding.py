@@ -69,6 +69,11 @@ def partition(tree: Any, mesh: Mesh | AbstractMesh) -> Any:
     return jax.tree.map_with_path(split, tree)
 
 
+def share_on_a_device(tree: Any, mesh: Mesh | AbstractMesh) -> float:
+    pairs = list(zip(jax.tree.leaves(tree), jax.tree.leaves(partition(tree, mesh)), strict=True))
+    return sum(math.prod(on.shard_shape(leaf.shape)) for leaf, on in pairs) / sum(leaf.size for leaf, _ in pairs)
+
+
 def place(tree: Any, mesh: Mesh) -> Any:
     """Parameters on the devices. Each host gives the same values, and each device is sent only its part."""
     return jax.tree.map(_put, tree, partition(tree, mesh))
