@@ -1,6 +1,7 @@
-"""Our fastest recipe to a given loss: the speedrun block, trained with Muon.
+"""Our fastest recipe to a given loss: the speedrun block with a gated feed-forward layer, trained with Muon.
 
-`cpu` is sized for about a megabyte of characters, and `gpu` for about 20 million tokens. Both need `data.train`.
+`tiny` and `cpu` are sized for about a megabyte of characters, in seconds and in minutes. `gpu` is for about 20 million
+tokens. All but `tiny` need `data.train`. experiments/fast_recipe.py shows what each part is worth.
 """
 
 from ml_collections import ConfigDict
@@ -8,8 +9,8 @@ from ml_collections import ConfigDict
 import tfx_jax
 
 SHARED = {
+    "model.feed_forward.activation": "swiglu",
     "optimizer.name": "muon",
-    "optimizer.learning_rate": 6e-3,
     "optimizer.embedding_rate": 15,
     "optimizer.schedule": "constant_then_decay",
     "optimizer.decay_share": 0.7,
@@ -17,27 +18,29 @@ SHARED = {
     "optimizer.weight_decay": 0.1,
     "decoding.temperature": 0.8,
 }
+CHARACTERS = {"data.tokenizer": "chars", "data.holdout": 0.1}
 VARIANTS = {
-    "tiny": {
+    "tiny": CHARACTERS
+    | tfx_jax.size(2, 64, 2)
+    | {
         "data.train": "builtin:python-docs",
-        "data.tokenizer": "chars",
         "data.length": 64,
-        "model.num_layers": 2,
-        "model.width": 64,
-        "model.num_heads": 2,
         "train.batch_size": 16,
-        "train.steps": 300,
+        "train.steps": 280,
+        "optimizer.learning_rate": 0.03,
+        "optimizer.momentum": 0.85,
     },
-    "cpu": {
-        "data.tokenizer": "chars",
-        "data.holdout": 0.1,
-        "data.length": 128,
-        "model.num_layers": 3,
-        "model.width": 128,
-        "model.num_heads": 4,
-        "train.batch_size": 16,
-        "train.steps": 1500,
-        "train.eval_every": 1500,
+    "cpu": CHARACTERS
+    | tfx_jax.size(4, 96, 3)
+    | {
+        "data.length": 256,
+        "train.batch_size": 8,
+        "train.steps": 2200,
+        "train.eval_every": 10_000,
+        "optimizer.learning_rate": 0.012,
+        "optimizer.momentum": 0.9,
+        "optimizer.decay_share": 1.0,
+        "optimizer.weight_decay": 0.2,
     },
     "gpu": {
         "data.tokenizer": "hf:openai-community/gpt2",

@@ -18,6 +18,6 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
         },
         seeds=seeds(scale),
         match_parameters="model.width",
-        rate_factors=(1.0,) if scale == "tiny" else (0.5, 1, 2),
+        rate_factors=(1.0,) if scale == "tiny" else (0.5, 1, 2, 4, 8),
         also=("bits_per_byte", "train_seconds"),
     )

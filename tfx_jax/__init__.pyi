@@ -11,6 +11,7 @@ from .evaluation.evaluator import evaluate as evaluate
 from .evaluation.label_metrics import entity_metrics as entity_metrics
 from .layers.attention import Attention as Attention
 from .layers.positions import Positions as Positions
+from .layers.positions import Rotary as Rotary
 from .loading import export as export
 from .loading import load as load
 from .objectives.base import Objective as Objective

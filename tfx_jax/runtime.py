@@ -69,6 +69,10 @@ def on_cpu() -> bool:
     return platform() == "cpu"
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def default_dtype() -> str:
     """bfloat16 wherever the hardware multiplies in it."""
     return "bfloat16" if platform() == "tpu" or has_cudnn_attention() else "float32"

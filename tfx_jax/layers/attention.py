@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float
@@ -84,7 +85,7 @@ class Attention(nn.Module):
 
     def weigh(self, scores: Float[Array, "b h q k"], allowed: Bool[Array, "b 1 q k"]) -> Float[Array, "b h q k"]:
         # The floor is finite because -inf would turn a row of padding into NaN.
-        return nn.softmax(jnp.where(allowed, scores, -1e30))
+        return _softmax(scores + jnp.where(allowed, 0, -1e30))
 
     def _heads(
         self, x: Float[Array, "b t hc"], norm: Norm | None = None, angles: Float[Array, "b t half"] | None = None
@@ -99,3 +100,15 @@ class Attention(nn.Module):
         plain = type(self) is Attention and self.cfg.score in ("scaled_dot", "dot")
         needs_weights = (self.dropout and self.has_rng("dropout")) or self.is_mutable_collection("trace")
         return kernels.choose(query, memory, view) if plain and not needs_weights else None
+
+
+@jax.custom_jvp
+def _softmax(scores: Float[Array, "... k"]) -> Float[Array, "... k"]:
+    return nn.softmax(scores)
+
+
+@_softmax.defjvp
+def _softmax_change(inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    """From the weights alone, so that the backward pass keeps one array of that size and not two."""
+    weights, (change,) = _softmax(*inputs), changes
+    return weights, weights * change - weights * (weights * change).sum(-1, keepdims=True)

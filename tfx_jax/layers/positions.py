@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -40,8 +41,10 @@ class Positions(nn.Module):
     def add(self, x: Float[Array, "b t d"], positions: Int[AnyArray, "b t"]) -> Float[Array, "b t d"]:
         return x
 
-    def per_layer(self, positions: Int[AnyArray, "b t"], width: int, layers: int) -> list[Float[Array, "b t d"] | None]:
-        """To add to each layer's input."""
+    def per_layer(
+        self, x: Float[Array, "b t d"], positions: Int[AnyArray, "b t"], layers: int
+    ) -> list[Float[Array, "b t d"] | None]:
+        """To add to each layer's input, given the first's."""
         return [None] * layers
 
     def angles(self, positions: Int[AnyArray, "b t"], size: int) -> Float[Array, "b t half"] | None:
@@ -117,8 +120,9 @@ _SCHEMES: dict[str, type[Positions]] = {
 def rotate(x: Float[Array, "b h t c"], angles: Float[Array, "b t half"]) -> Float[Array, "b h t c"]:
     """Turns channel i with channel i + c/2, which is the pairing that Llama's weights use."""
     cos, sin = jnp.cos(angles)[:, None], jnp.sin(angles)[:, None]
-    first, second = jnp.split(x, 2, axis=-1)
-    return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1).astype(x.dtype)
+    # The barrier has the tables made once, where XLA would fuse the trigonometry into every head of every layer.
+    cos, sin = jax.lax.optimization_barrier((jnp.concatenate([cos, cos], -1), jnp.concatenate([-sin, sin], -1)))
+    return (x * cos + jnp.roll(x, x.shape[-1] // 2, -1) * sin).astype(x.dtype)
 
 
 def _angles(positions: Int[AnyArray, "b t"], size: int, base: float) -> Float[Array, "b t half"]:

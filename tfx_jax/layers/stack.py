@@ -113,9 +113,10 @@ class Stack(nn.Module):
 
         if x.shape[-1] != cfg.width:
             x = self.projection(x)
+        shifts = self.positions.per_layer(x, sequence.positions, self.num_layers)
         inputs = [
             _LayerInputs(None if cache is None else Past(cache.layers[i], slot), sources[i] if sources else None, shift)
-            for i, shift in enumerate(self.positions.per_layer(sequence.positions, cfg.width, self.num_layers))
+            for i, shift in enumerate(shifts)
         ]
         scan = cfg.scan and cache is None and not (self.is_initializing() or self.is_mutable_collection("trace"))
         x, layers = (self._scanned if scan else self._unrolled)(x, view, inputs, all_sum)

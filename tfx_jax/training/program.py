@@ -21,6 +21,7 @@ from tfx_jax.training.step import State, Step, make_step
 from tfx_jax.training.trainable import merged, split_trainable, transplant
 
 _FLOPS_PER_DISPATCH = 5e12  # On each device: some 10 ms of an accelerator's time, which hides the host's.
+_SMALL, _TOKENS_PER_CORE = 5_000_000, 512  # With more parameters, adding up the gradients costs what the parts save.
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,19 @@ class Program:
     def parameters(self) -> int:
         return count_parameters(self.model_shapes)
 
+    @property
+    def accumulation(self) -> int:
+        """On a CPU a small model's batch is cut further, into parts whose activations stay in the cores' caches."""
+        asked, shape = self.train.accumulation, self.objective.row_shape
+        if not runtime.on_cpu() or self.parameters > _SMALL or "batch_stats" in self.shapes.variables:
+            return asked
+        rows = self.train.batch_size // (asked * sharding.row_shards(self.mesh))
+        most = rows * max(shape.length, shape.source_length) // (_TOKENS_PER_CORE * runtime.cores())
+        return asked * max((parts for parts in range(1, min(most, rows) + 1) if rows % parts == 0), default=1)
+
     @functools.cached_property
     def step(self) -> Step:
-        return make_step(self.objective, self._optimizer, self.train.accumulation)
+        return make_step(self.objective, self._optimizer, self.accumulation)
 
     @functools.cached_property
     def alone(self) -> Jitted:
@@ -72,7 +83,7 @@ class Program:
 
     def memory(self) -> dict[str, int]:
         """Bytes over all devices. Activations are counted before the compiler fuses any away, so they are a bound."""
-        objective, rows = self.objective, self.train.batch_size // self.train.accumulation
+        objective, rows = self.objective, self.train.batch_size // self.accumulation
 
         def kept_for_gradient(variables: Variables, rows: int) -> Any:
             batch = jax.tree.map(lambda array: jax.numpy.repeat(array, rows, 0), objective.empty_batch)
