@@ -102,6 +102,11 @@ def assert_trees_close(ours, theirs, atol=1e-5, rtol=1e-4):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=atol, rtol=rtol), ours, theirs)
 
 
+def sweep_of(preset, data, arms, changes=None, **protocol):
+    base = small_run(preset, data, {"model.num_layers": 1, "data.holdout": 0.2} | (changes or {}))
+    return tfx_jax.Experiment(base=base, arms=arms, **{"seeds": 2} | protocol)
+
+
 def launch(config, workdir, *flags, **options):
     """Starts `train` in a process of its own."""
     defaults = flatten(tfx_jax.new_config())

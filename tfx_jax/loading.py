@@ -28,7 +28,7 @@ from tfx_jax.training.parallel import ParallelConfig
 from tfx_jax.workdir import Workdir
 
 # The model's keys that belong to a run and not to its weights.
-_RUN_KEYS = re.compile(r"model\.(.*dropout|remat.*|scan|dtype)")
+_RUN_KEYS = re.compile(r"model\.(.*dropout|remat.*|scan|fp8|dtype)")
 
 
 class Stored(NamedTuple):
@@ -98,7 +98,7 @@ def inherit(cfg: RunConfig, start: RunConfig) -> RunConfig:
     """`cfg` with the architecture of the model that it starts from, and rows no longer than its learned positions."""
     cfg.objective.check_architecture(start.model.architecture)
     values = {key: value for key, value in config.flatten(start).items() if is_inherited(key)}
-    if start.model.positions.kind != "learned":  # Then there is no table that longer rows would outgrow.
+    if not start.model.positions.bounded:
         values["model.max_length"] = max(start.model.max_length or 0, cfg.data.length, cfg.data.source_length or 0)
     else:
         for key, length in {"data.length": cfg.data.length, "data.source_length": cfg.data.source_length}.items():

@@ -84,9 +84,10 @@ def has_cudnn_attention() -> bool:
 
 
 def compiler_options() -> dict[str, Any]:
-    """XLA uses half of an AVX-512 register unless told otherwise."""
-    wide = on_cpu() and "xla_cpu_prefer_vector_width" not in os.environ.get("XLA_FLAGS", "")
-    return {"xla_cpu_prefer_vector_width": 512} if wide else {}
+    """Unless told otherwise XLA uses half of an AVX-512 register, and its own matmuls where cuBLAS's are faster."""
+    wanted = {"cpu": {"xla_cpu_prefer_vector_width": 512}, "gpu": {"xla_gpu_enable_triton_gemm": False}}
+    options: dict[str, Any] = wanted.get(platform(), {})  # type: ignore[assignment]
+    return {name: value for name, value in options.items() if name not in os.environ.get("XLA_FLAGS", "")}
 
 
 def compiled(function: Callable[..., Any], **options: Any) -> Any:

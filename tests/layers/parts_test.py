@@ -11,7 +11,7 @@ import scipy.special
 from tests.support import assert_trees_close, build, random_variables
 from tfx_jax import runtime
 from tfx_jax.batch import Sequence, Target
-from tfx_jax.layers import kernels, vocabulary
+from tfx_jax.layers import fp8, kernels, vocabulary
 from tfx_jax.layers.dense import InitConfig
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm, NormConfig
@@ -122,3 +122,23 @@ def test_the_fused_call_computes_the_layer_and_is_chosen_only_when_it_can(monkey
         calls.clear()
         jax.eval_shape(objective.network.apply, variables, sequence.replace(packed=packed))
         assert not calls
+
+
+def test_fp8_products_and_their_gradients_are_near_the_exact_ones_at_any_scale():
+    x, kernel, direction = (scale * RNG.normal(size=(32, 32)).astype(np.float32) for scale in (1e4, 1e-3, 1e-7))
+
+    def results(multiply):
+        product, back = jax.vjp(multiply, x, kernel)
+        return product, *back(direction)
+
+    for found, exact in zip(results(fp8.matmul), results(jnp.matmul), strict=True):
+        assert 0.005 < np.linalg.norm(found - exact) / np.linalg.norm(exact) < 0.08
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_xla_knows_our_compiler_options_and_the_users_own_win(platform, monkeypatch):
+    monkeypatch.setattr(runtime, "platform", lambda: platform)
+    (name,) = options = runtime.compiler_options()
+    assert jax.jit(jnp.negative, compiler_options=options)(1) == -1
+    monkeypatch.setenv("XLA_FLAGS", f"--{name}=1")
+    assert not runtime.compiler_options()

@@ -1,5 +1,6 @@
 """A data set made ready once, and scored as often as training asks."""
 
+import importlib
 import math
 import os
 from typing import Any
@@ -101,6 +102,7 @@ class Evaluator:
     ) -> None:
         self.objective, self.corpus, self.bleu_words = objective, corpus, bleu_words
         if isinstance(objective, Task):
+            importlib.import_module("sklearn.metrics")  # Now, or its seconds would count as training.
             self.records = list(corpus)
             self.encoded = objective.encode(self.records, labelled=True)
             self.rows, self.count = rows_of(self.encoded.examples, objective.targets), len(self.records)

@@ -123,7 +123,7 @@ def _differences(family: Family, theirs: dict[str, Any], cfg: ModelConfig, head:
         back = settings.effective(config.replace(ModelConfig(), model_values))
     except UserError as error:
         return [str(error)] * len(values)
-    idle = [r"init\..*|.*dropout|remat.*|scan|kernel_size|dtype|norm\.momentum|attention\.dense_every"]
+    idle = [r"init\..*|.*dropout|remat.*|scan|fp8|kernel_size|dtype|norm\.momentum|attention\.dense_every"]
     idle += [r"start_token"] * (not cfg.has_source) + [r"positions\.base"] * (cfg.positions.kind != "rotary")
     idle += [r"positions\.(buckets|max_distance)"] * (cfg.positions.kind != "relative")
     idle += [r"head\.pooler"] * (head not in ("classify", "regress") and not relates)

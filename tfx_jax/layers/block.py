@@ -28,6 +28,7 @@ class BlockConfig:
     head_size: Count | None = None  # None is width / num_heads.
     dropout: Rate = 0.0  # On each sublayer's output.
     bias: bool = True  # In linear layers and norms.
+    fp8: bool = False  # Trains the blocks' linear layers with 8-bit products, for GPUs that have them.
     attention: AttentionConfig = AttentionConfig()
     feed_forward: FeedForwardConfig = FeedForwardConfig()
     norm: NormConfig = NormConfig()
@@ -68,7 +69,7 @@ class Block(nn.Module):
 
     def setup(self) -> None:
         cfg = self.cfg
-        dense = functools.partial(Dense, start=cfg.init, bias=cfg.bias)
+        dense = functools.partial(Dense, start=cfg.init, bias=cfg.bias, fp8=cfg.fp8)
         self.attention, self.cross_attention = (
             cfg.attention.module(
                 cfg.attention,

@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import Float
 
 from tfx_jax.config import Positive
+from tfx_jax.layers import fp8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,7 @@ class Dense(nn.Module):
     start: InitConfig
     bias: bool = True
     gain: float = 1.0  # Multiplies the initial kernel.
+    fp8: bool = False
 
     @nn.compact
     def __call__(self, x: Float[Array, "... i"]) -> Float[Array, "... o"]:
@@ -41,7 +43,9 @@ class Dense(nn.Module):
         stds = {"normal": self.start.std, "fan_in": fan_in**-0.5, "xavier": (2 / (fan_in + self.features)) ** 0.5}
         initial = nn.initializers.normal(self.gain * stds[self.start.kind])
         rows = x.reshape(-1, fan_in)  # As a plain matrix product, XLA needs fewer transposes.
-        y = rows @ self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
+        kernel = self.param("kernel", initial, (fan_in, self.features)).astype(x.dtype)
+        # Only in training, since a batch's scale would make one text's result depend on the others.
+        y = fp8.matmul(rows, kernel) if self.fp8 and self.has_rng("dropout") else rows @ kernel
         if self.has_variable("params", "lora_up"):  # Only while LoRA trains.
             params = self.variables["params"]
             y += rows @ params["lora_down"].astype(x.dtype) @ params["lora_up"].astype(x.dtype)

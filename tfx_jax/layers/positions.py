@@ -25,6 +25,11 @@ class PositionsConfig:
     max_distance: Count = 128  # Where T5's last bucket begins.
 
     @property
+    def bounded(self) -> bool:
+        """Whether there are no positions past model.max_length, as must be assumed of a user's scheme."""
+        return self.kind == "learned" or self.kind not in _SCHEMES
+
+    @property
     def scheme(self) -> type["Positions"]:
         return component(self.kind, _SCHEMES, Positions)
 

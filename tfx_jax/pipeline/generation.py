@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -26,6 +27,7 @@ from tfx_jax.objectives.seq2seq import TextToText
 from tfx_jax.pipeline.running import bucket
 
 _LANGUAGE_MODEL_TOKENS = 200
+_STREAM_SECONDS = 0.03  # A stream asks the device for more tokens at a time until they take this long.
 
 
 @dataclass
@@ -51,7 +53,7 @@ class Generator:
             or (objective.setting.length if self.conditional else _LANGUAGE_MODEL_TOKENS),
         )
         # A language model goes astray past the positions it was trained on; a translator seldom does.
-        self.positions = model.max_length if not self.conditional or model.positions.kind == "learned" else None
+        self.positions = model.max_length if not self.conditional or model.positions.bounded else None
         stops: dict[str, Any] = {name: self.tokenizer.backend.token_to_id(name) for name in cfg.stop_tokens}
         require(None not in stops.values(), f"Each of stop_tokens must be one token of the vocabulary: {stops}.")
         self.stop_ids = sorted({self.tokenizer.eos, *stops.values()})
@@ -130,7 +132,7 @@ class Generator:
             return np.pad(np.array(values, dtype), (0, rows - len(jobs)), constant_values=1)
 
         def collect(history: Any) -> None:
-            for job, before, row in zip(jobs, done, np.array(sharding.fetch(history))[:, length:], strict=False):
+            for job, before, row in zip(jobs, done, history[:, length:], strict=False):
                 job.new[before:] = row[row != EMPTY].tolist()
 
         limits = Limits(per_row(cfg.min_new_tokens - done), per_row(most), np.array(self.stop_ids, np.int32))
@@ -140,20 +142,23 @@ class Generator:
         )
         network, variables = self.objective.network, self.variables
         if cfg.beams > 1:
-            collect(
-                runtime.jit(_search, static_argnums=(0, 1, 2))(network, static, new_tokens, variables, batch, limits)
-            )
+            search = runtime.jit(_search, static_argnums=(0, 1, 2))
+            collect(sharding.fetch(search(network, static, new_tokens, variables, batch, limits)))
             yield
         else:
             shared, samples = runtime.jit(_begin, static_argnums=(0, 1))(network, new_tokens, variables, batch)
             advance = runtime.jit(_advance, static_argnums=(0, 1, 2), donate_argnums=5)
             seeds = per_row([(job.seed + 0x9E3779B1 * len(job.new)) % 2**32 for job in jobs], np.uint32)
-            for until in range(1, new_tokens + 1) if stepwise else [new_tokens]:
+            written, stride = 0, 1 if stepwise else new_tokens
+            while written < new_tokens:
+                started, until = time.perf_counter(), min(written + stride, new_tokens)
                 samples = advance(network, static, length, variables, shared, samples, limits, seeds, until)
-                collect(samples.history)
-                yield
-                if np.all(np.array(sharding.fetch(samples.done))):
-                    break
+                history, ended = map(np.array, sharding.fetch((samples.history, samples.done)))
+                quick = time.perf_counter() - started < _STREAM_SECONDS and jax.process_count() == 1
+                for end in range(written + 1, until + 1) if stepwise else [until]:
+                    collect(history[:, : length + end])
+                    yield
+                written, stride = new_tokens if ended.all() else until, stride * (1 + quick)
         for job, ran_out in zip(jobs, most < wanted, strict=True):
             job.ended = not ran_out or not job.new or job.new[-1] in self.stop_ids
             if not job.ended and (self.conditional or cfg.beams > 1):

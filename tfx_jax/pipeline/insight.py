@@ -88,7 +88,7 @@ def _check_length(objective: Objective, example: Example) -> None:
     model = objective.setting.model
     length = max(len(side) for side in (example.tokens, example.source) if side is not None)
     require(
-        model.positions.kind != "learned" or length <= (model.max_length or 0),
+        not model.positions.bounded or length <= (model.max_length or 0),
         f"A text has {length} tokens, but the model has {model.max_length} positions. Shorten it.",
     )
 
