@@ -60,5 +60,5 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
         question="Which of the speedruns' tricks pay at this size?",
         base=base,
         arms=arms,
-        seeds=5 if scale == "cpu" else 3,
+        seeds=12 if scale == "cpu" else 3,
     )

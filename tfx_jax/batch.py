@@ -53,7 +53,7 @@ class Batch(struct.PyTreeNode):
     source: Sequence | None = None  # What the encoder of an encoder-decoder reads.
     targets: dict[str, Target] = struct.field(default_factory=dict)
     # Each row's place in the global batch, which keys randomness however the rows are split over devices.
-    rows: Int[AnyArray, "b"] | None = None
+    rows: Int[AnyArray, " b"] | None = None
 
     def counts(self) -> dict[str, Any]:
         return {name: target.weights.sum() for name, target in self.targets.items()}

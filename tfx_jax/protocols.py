@@ -16,5 +16,5 @@ class Decoder(Protocol):
         be repeated and reordered, as long as the copies of one prompt stay next to each other.
         """
 
-    def step(self, shared: Any, state: Any, tokens: Int[Array, "b"]) -> tuple[Float[Array, "b v"], Any]:
+    def step(self, shared: Any, state: Any, tokens: Int[Array, " b"]) -> tuple[Float[Array, "b v"], Any]:
         """Reads one more token for each row; returns the logits of the next, and the new state."""

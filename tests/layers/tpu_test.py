@@ -46,8 +46,8 @@ def test_splash_attention_equals_the_formula_in_values_and_gradients(mask, windo
     assert_trees_close(results(functools.partial(kernels.splash, interpret=True)), results(formula), atol=1e-4)
 
 
-@pytest.mark.parametrize(("preset", "fused"), [("gpt2", True), ("bart", True), ("electra", True), ("t5", False)])
-def test_each_familys_step_lowers_for_a_tpu_slice(preset, fused, monkeypatch):
+@pytest.mark.parametrize("preset", ["gpt2", "bart", "t5", "electra"])
+def test_each_familys_step_lowers_for_a_tpu_slice(preset, monkeypatch):
     monkeypatch.setattr(runtime, "platform", lambda: "tpu")
     changes = {"model.width": 128, "model.num_layers": 1, "data.length": 256, "model.max_length": 257}
     objective = build(preset, changes | {"objective.replaced_token.generator_size": 1.0})
@@ -62,4 +62,4 @@ def test_each_familys_step_lowers_for_a_tpu_slice(preset, fused, monkeypatch):
     step = jax.jit(lambda state, batch: program.step(state, batch, jax.random.key(0), already_summed))
     exported = jax.export.export(step, platforms=["tpu"])(state, jax.tree.map(lambda leaf: placed(leaf, rows), batch))
     assert exported.nr_devices == 8 and "bf16" in exported.mlir_module()
-    assert ("tpu_custom_call" in exported.mlir_module()) == fused
+    assert "tpu_custom_call" in exported.mlir_module()

@@ -103,7 +103,7 @@ def test_a_budget_of_seconds_is_timed_once_and_sets_the_steps(swept, tmp_path):
 def test_arms_are_matched_on_tokens_flops_and_parameters(texts):
     arms = {"plain": {}, "long": {"data.length": 64}, "deep": {"model.num_layers": 3}, "own": {"train.steps": 7}}
     experiment = sweep_of(
-        "gpt2", texts, arms, {"train.steps": 1000, "model.width": 48, "data.train": "builtin:python-docs"}
+        "gpt2", texts, arms, {"train.steps": 1000, "model.width": 96, "data.train": "builtin:python-docs"}
     )
     assert [arm.steps for arm in make_arms(experiment, "")] == pytest.approx([1000, 500, 1000, 7], rel=0.02)
     plain, _, deep, _ = make_arms(dataclasses.replace(experiment, budget="flops"), "")
@@ -112,7 +112,7 @@ def test_arms_are_matched_on_tokens_flops_and_parameters(texts):
         experiment, arms={k: arms[k] for k in ("plain", "deep")}, match_parameters="model.width"
     )
     plain, deep = make_arms(sized, "")
-    assert deep.stages[0].model.width < 48 and deep.parameters == pytest.approx(plain.parameters, rel=0.1)
+    assert deep.stages[0].model.width < 96 and deep.parameters == pytest.approx(plain.parameters, rel=0.1)
 
 
 def test_tokenizers_are_compared_in_bits_per_byte(texts):

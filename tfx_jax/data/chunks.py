@@ -38,7 +38,7 @@ class Sentences:
         end = self.starts.item(self.starts.searchsorted(start + limit, "right") - 1)
         return end if start < end <= start + limit else start + limit
 
-    def inside(self, start: int, end: int) -> Int[np.ndarray, "n"]:
+    def inside(self, start: int, end: int) -> Int[np.ndarray, " n"]:
         """The starts of the sentences that follow another within a span."""
         return self.starts[self.starts.searchsorted(start, "right") : self.starts.searchsorted(end)]
 

@@ -69,7 +69,9 @@ def padded_on_the_left(batch: Batch) -> Batch:
     return batch.replace(sequence=jax.tree.map(lambda array: np.take_along_axis(array, order, 1), batch.sequence))
 
 
-def _laid_out(texts: list[Any], per_row: Int[np.ndarray, "b"], length: int, packed: bool) -> tuple[Sequence, list[int]]:
+def _laid_out(
+    texts: list[Any], per_row: Int[np.ndarray, " b"], length: int, packed: bool
+) -> tuple[Sequence, list[int]]:
     """The rows, and where each text starts when they are read as one flat array."""
     tokens, positions, segments, type_ids = np.zeros((4, len(per_row), length), np.int32)
     sizes = np.fromiter(map(len, texts), int, len(texts))

@@ -6,7 +6,7 @@ from jaxtyping import Int
 _ROWS_PER_POOL = 128  # Each pool wastes about half a row.
 
 
-def pack(sizes: Int[np.ndarray, "n k"], room: Int[np.ndarray, "k"]) -> Int[np.ndarray, "n"]:
+def pack(sizes: Int[np.ndarray, "n k"], room: Int[np.ndarray, " k"]) -> Int[np.ndarray, " n"]:
     """Each example's row, numbered from 0, such that no row's sizes add up to more than `room` in any of k measures.
 
     This is first-fit decreasing, run on many pools of neighbouring examples at once so that time stays linear.

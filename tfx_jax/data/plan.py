@@ -42,7 +42,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self._offsets) - 1
 
-    def members(self, row: int) -> Int[np.ndarray, "n"]:
+    def members(self, row: int) -> Int[np.ndarray, " n"]:
         return self._members[self._offsets[row] : self._offsets[row + 1]]
 
     def make(self, row: int, epoch: int = 0) -> list[Example]:

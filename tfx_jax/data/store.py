@@ -36,7 +36,7 @@ class Documents:
     num_bytes: int  # Of the text, as UTF-8; 0 if it came as tokens.
     # These two are empty unless boundaries were asked for.
     starts_word: Shards
-    sentence_starts: Int[np.ndarray, "sentences"]
+    sentence_starts: Int[np.ndarray, " sentences"]
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -45,7 +45,7 @@ class Documents:
         return self.tokens[self.offsets.item(index) : self.offsets.item(index + 1) - 1]
 
     @property
-    def lengths(self) -> Int[np.ndarray, "documents"]:
+    def lengths(self) -> Int[np.ndarray, " documents"]:
         return np.diff(self.offsets) - 1
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int
 
 from tfx_jax.errors import UserError
 
-Ids = Int[np.ndarray, "n"]
+Ids = Int[np.ndarray, " n"]
 Template = list[tuple[int | None, int, int]]  # Each part is a text's number or None, a token, and a type.
 
 # The names under which the published tokenizers keep each role.
@@ -71,7 +71,7 @@ class Tokenizer:
         return next(name for name in _MASK if name in self.specials)
 
     @functools.cached_property
-    def is_special(self) -> Bool[np.ndarray, "v"]:
+    def is_special(self) -> Bool[np.ndarray, " v"]:
         return np.isin(np.arange(self.vocab_size), list(self.specials.values()))
 
     @functools.cached_property

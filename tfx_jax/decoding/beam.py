@@ -22,7 +22,7 @@ class Search(NamedTuple):
     state: Any
     open: Beams  # Scored by log-probability.
     finished: Beams  # Scored with the length penalty.
-    done: Bool[Array, "b"]
+    done: Bool[Array, " b"]
     length: Int[Array, ""]  # Of the new text so far.
 
 

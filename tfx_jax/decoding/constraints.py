@@ -15,9 +15,9 @@ EMPTY = -1  # A slot of the history that holds no token.
 class Limits(NamedTuple):
     """Each row's bounds on new tokens, and the ids that end a text."""
 
-    least: Int[Array, "b"]
-    most: Int[Array, "b"]
-    stop_ids: Int[AnyArray, "stops"]
+    least: Int[Array, " b"]
+    most: Int[Array, " b"]
+    stop_ids: Int[AnyArray, " stops"]
 
     def ends(self, tokens: Int[Array, "b ..."], count: Int[Array, ""]) -> Bool[Array, "b ..."]:
         """Whether each token, as new token number `count` from 0, is the last."""

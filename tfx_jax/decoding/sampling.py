@@ -16,7 +16,7 @@ from tfx_jax.protocols import Decoder
 class Samples(NamedTuple):
     state: Any
     history: Int[Array, "b total"]  # The prompts, then the new tokens, then EMPTY.
-    done: Bool[Array, "b"]
+    done: Bool[Array, " b"]
     length: Int[Array, ""]  # Of the new text so far.
 
 
@@ -33,7 +33,7 @@ def advance(
     shared: Any,
     samples: Samples,
     limits: Limits,
-    seeds: UInt32[Array, "b"],
+    seeds: UInt32[Array, " b"],
     until: Int[Array, ""],
 ) -> Samples:
     """Continues until every row has ended or has `until` new tokens. A row's text depends on its own seed alone."""
@@ -72,7 +72,7 @@ def keep_likeliest(logits: Float[Array, "b v"], top_k: int | None, top_p: float)
     return logits
 
 
-def draw(logits: Float[Array, "b v"], uniform: Float[Array, "b"]) -> Int[Array, "b"]:
+def draw(logits: Float[Array, "b v"], uniform: Float[Array, " b"]) -> Int[Array, " b"]:
     """Inverts the cumulative distribution: one random number a row, where the Gumbel trick needs one a token."""
     probabilities = jax.nn.softmax(logits)
     # A parallel sum can rise by a rounding error at a barred token, so those are left out.

@@ -50,7 +50,7 @@ class Norm(nn.Module):
 
     def _batch_statistics(
         self, x: Float[Array, "b t d"], real: Bool[AnyArray, "b t"], all_sum: AllSum
-    ) -> tuple[Float[Array, "d"], Float[Array, "d"]]:
+    ) -> tuple[Float[Array, " d"], Float[Array, " d"]]:
         """Over the real tokens of all replicas while training, and their running averages otherwise."""
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, x.shape[-1:])
         running_variance = self.variable("batch_stats", "variance", jnp.ones, x.shape[-1:])

@@ -50,7 +50,7 @@ class Cache(NamedTuple):
 
     sequence: Sequence
     layers: list[Any]  # Keys and values, or whatever a baseline keeps.
-    slot: Int[Array, "b"]  # The first free one; the same in every row.
+    slot: Int[Array, " b"]  # The first free one; the same in every row.
 
 
 class _LayerInputs(NamedTuple):

@@ -22,7 +22,7 @@ class Vocabulary(struct.PyTreeNode):
     """The output projection's weights."""
 
     table: Float[Array, "v e"]
-    bias: Float[Array, "v"] | None = None
+    bias: Float[Array, " v"] | None = None
     cap: float | None = struct.field(pytree_node=False, default=None)
 
     def logits(self, x: Float[Array, "... e"], tile: int = 1) -> Float[Array, "... v"]:
@@ -38,7 +38,7 @@ class Vocabulary(struct.PyTreeNode):
             logits = jnp.where(jnp.arange(len(table)) < size, logits, -1e30)
         return logits.reshape(*x.shape[:-1], -1)
 
-    def select(self, ids: Int[Array, "n"]) -> "Vocabulary":
+    def select(self, ids: Int[Array, " n"]) -> "Vocabulary":
         return jax.tree.map(lambda weights: weights[ids], self)
 
 

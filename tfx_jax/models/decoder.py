@@ -31,7 +31,7 @@ class CachedDecoder:
         return sources, (cache, jax.tree.map(lambda a: a[:, -1:], prompts))
 
     def step(
-        self, shared: list[Source] | None, state: State, tokens: Int[Array, "b"]
+        self, shared: list[Source] | None, state: State, tokens: Int[Array, " b"]
     ) -> tuple[Float[Array, "b v"], State]:
         network, (cache, place) = self.network.bind(self.variables), state
         hidden, cache = network.backbone.decode(place.replace(tokens=tokens[:, None]), shared, cache)

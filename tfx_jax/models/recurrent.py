@@ -20,7 +20,7 @@ from tfx_jax.models.config import ModelConfig
 class Memory(NamedTuple):
     hidden: Float[Array, "b d"]
     cell: Float[Array, "b d"]
-    segment: Int[Array, "b"]  # Of the last token read. A new example starts from nothing, and padding is passed over.
+    segment: Int[Array, " b"]  # Of the last token read. A new example starts from nothing, and padding is passed over.
 
 
 class Recurrence(nn.Module):

@@ -54,7 +54,7 @@ class Classify(Task):
     def target(self, label: str, place: str) -> Any:
         return self.label_id(label, place)
 
-    def prediction(self, logits: Float[np.ndarray, "labels"]) -> dict[str, Any]:
+    def prediction(self, logits: Float[np.ndarray, " labels"]) -> dict[str, Any]:
         return {"label": self.labels[logits.argmax()], "score": float(1 / np.exp(logits - logits.max()).sum())}
 
 

@@ -41,11 +41,11 @@ class DenoisingConfig:
 
 def add_noise(
     tokens: Ids,
-    sentence_starts: Int[np.ndarray, "n"],
+    sentence_starts: Int[np.ndarray, " n"],
     rng: np.random.Generator,
     cfg: DenoisingConfig,
     mask_id: int,
-    is_special: Bool[np.ndarray, "v"],
+    is_special: Bool[np.ndarray, " v"],
 ) -> Ids:
     """`sentence_starts` leaves out the first sentence. Special tokens are neither masked nor deleted."""
     tokens = tokens.astype(np.int32)
@@ -67,7 +67,7 @@ def add_noise(
 
 
 def infill(
-    tokens: Ids, rng: np.random.Generator, count: int, mean: float, mask_id: int, is_special: Bool[np.ndarray, "v"]
+    tokens: Ids, rng: np.random.Generator, count: int, mean: float, mask_id: int, is_special: Bool[np.ndarray, " v"]
 ) -> Ids:
     """Replaces spans that hold `count` ordinary tokens in all with one mask each. An empty span inserts a mask."""
     ordinary = np.flatnonzero(~is_special[tokens])

@@ -41,8 +41,8 @@ class MaskedConfig:
 
 
 def mask_tokens(
-    tokens: Ids, starts_word: Bool[np.ndarray, "n"], rng: np.random.Generator, cfg: MaskedConfig, tokenizer: Tokenizer
-) -> tuple[Ids, Int[np.ndarray, "m"]]:
+    tokens: Ids, starts_word: Bool[np.ndarray, " n"], rng: np.random.Generator, cfg: MaskedConfig, tokenizer: Tokenizer
+) -> tuple[Ids, Int[np.ndarray, " m"]]:
     """The noised tokens and where to predict. Special tokens are never chosen, and never put in."""
     ordinary = np.flatnonzero(~tokenizer.is_special[tokens])
     count = cfg.predictions(len(ordinary))

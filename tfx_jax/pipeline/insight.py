@@ -30,7 +30,7 @@ class Trace:
 
 def score(
     objective: Objective, variables: Variables, texts: list[list[int]], sources: list[list[int]] | None
-) -> list[Float[np.ndarray, "t"]]:
+) -> list[Float[np.ndarray, " t"]]:
     require(isinstance(objective, NextToken), "Only a model that writes text can score it.")
     require(
         isinstance(objective, TextToText) == (sources is not None), "Give sources to a model that reads them, only."

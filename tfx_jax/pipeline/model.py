@@ -71,7 +71,7 @@ class Model:
             else []
         )
 
-    def score(self, texts: Texts, sources: Texts | None = None) -> list[Float[np.ndarray, "t"]]:
+    def score(self, texts: Texts, sources: Texts | None = None) -> list[Float[np.ndarray, " t"]]:
         """The log-probability of each token. A language model reads a text as a document, after end-of-text; a model
         with a source scores it as a target, with the tokens that frame it.
         """

@@ -15,7 +15,7 @@ from tfx_jax.console import say_once
 from tfx_jax.data.cache import fingerprint_of
 from tfx_jax.errors import UserError, require
 from tfx_jax.evaluation.evaluator import metric_names
-from tfx_jax.loading import inherit, is_inherited, make_objective
+from tfx_jax.loading import is_inherited, make_objective
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.preparing import Prepared, prepare
 from tfx_jax.run_config import RunConfig, with_overrides
@@ -122,7 +122,7 @@ def _stages(experiment: Experiment, name: str, data: str) -> list[RunConfig]:
         fixed = [key for key in changes if cfg.init and is_inherited(key)]
         require(not fixed, f"{', '.join(fixed)} cannot be set in a stage that starts from {cfg.init}.")
         if stages and not stages[0].init:
-            inherit(cfg, stages[0])
+            cfg.objective.check_architecture(stages[0].model.architecture)
         stages.append(cfg)
     return stages
 
