@@ -25,7 +25,7 @@ def test_a_sweeps_page_works_offline_draws_the_models_attention_and_keeps_text_a
         page.on("request", lambda request: events.append(request.url))
         page.on("pageerror", events.append)
         page.goto((out := tfx_jax.write_report(tmp_path, TEXT)).as_uri())
-        page.select_option("#which", label=f"{NAME}: cross-attention")
+        page.select_option("#which", label=f"{NAME}: cross-attention, by the token being written")
         page.get_by_label("layer 1, head 2").click()
 
         assert events == [out.as_uri()] and page.title() == TEXT and not page.locator("img, b").count()

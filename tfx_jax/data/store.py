@@ -32,7 +32,7 @@ class Documents:
 
     key: str  # For caching what is derived from them.
     tokens: Shards
-    offsets: Int[np.ndarray, "documents+1"]
+    offsets: Int[np.ndarray, " documents+1"]
     num_bytes: int  # Of the text, as UTF-8; 0 if it came as tokens.
     # These two are empty unless boundaries were asked for.
     starts_word: Shards

@@ -96,7 +96,12 @@ def _inside(run: Workdir, text: str | None) -> dict[str, Any]:
     maps = [("self-attention", trace.tokens, trace.tokens, trace.attention)]
     if source := trace.source:
         maps = [
-            ("cross-attention", trace.tokens, source.tokens, trace.cross_attention),  # type: ignore[list-item]
+            (
+                "cross-attention, by the token being written",
+                [*trace.tokens[1:], "(end)"],
+                source.tokens,
+                trace.cross_attention,
+            ),  # type: ignore[list-item]
             ("encoder self-attention", source.tokens, source.tokens, source.attention),
             ("decoder self-attention", *maps[0][1:]),
         ]
