@@ -34,6 +34,10 @@ def is_remote(path: Any) -> bool:
     return str(path).startswith("gs://")
 
 
+def absolute(path: Any) -> Any:
+    return path if is_remote(path) else path.resolve()
+
+
 def write_whole(path: Any, text: str) -> None:
     """A reader finds the old content or the new. A bucket's objects are like that anyway."""
     partial = path if is_remote(path) else path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}")

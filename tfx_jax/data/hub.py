@@ -57,7 +57,7 @@ def read_json(path: Path) -> dict[str, Any]:
 def read_tokenizer(path: Path) -> Tokenizer:
     """From a model's folder, or from a tokenizer.json itself."""
     if (file := path if path.is_file() else path / "tokenizer.json").is_file():
-        return Tokenizer.from_json(file.read_text(encoding="utf-8", errors="replace"), file)
+        return Tokenizer.from_json(file.read_bytes().decode(errors="replace"), file)
     if (file := path / "vocab.txt").is_file():
         options = read_json(path / "tokenizer_config.json")
         bert = tokenizers.BertWordPieceTokenizer(

@@ -65,7 +65,7 @@ def _about_run(run: Workdir) -> dict[str, Any]:
     names = list(splits.get("valid", ()))
     note = "{steps:,} steps on {tokens:,} tokens, in {train_seconds:,.0f} s. {parameters:,} parameters."
     return {
-        "title": run.path.resolve().name,
+        "title": storage.absolute(run.path).name,
         "table": [
             ["data", *names],
             *([split, *(f"{own.get(name, np.nan):.4f}" for name in names)] for split, own in splits.items()),

@@ -55,7 +55,7 @@ class Checkpoints:
         self._chosen, self._chosen_before = set(chosen), set[int]()
         logging.getLogger("absl").addFilter(_is_not_raised_too)
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)
-        self._manager = ocp.CheckpointManager(folder.resolve(), options=options)
+        self._manager = ocp.CheckpointManager(storage.absolute(folder), options=options)
 
     def should_preserve(self, checkpoints: Sequence[Any], *, context: Any) -> list[bool]:
         """Orbax's question. What the last two checkpoints chose is kept with them."""
@@ -97,10 +97,10 @@ def _is_not_raised_too(record: logging.LogRecord) -> bool:
 
 def cannot_write(folder: Any, error: Exception) -> UserError:
     named = re.search(r"No space left on device|Disk quota exceeded|File too large", str(error))
-    steps = saved_steps(folder)
+    place = f"the checkpoint at step {steps[-1]}" if (steps := saved_steps(folder)) else "the start"
     return UserError(
-        f"{folder.parent}: cannot be written to ({named[0] if named else first_line(error)}). Make room, and repeat "
-        f"the command to go on from {f'the checkpoint at step {steps[-1]}' if steps else 'the start'}."
+        f"{folder.parent}: cannot be written to ({named[0] if named else first_line(error)}). "
+        f"{'Make room' if named else 'Fix that'}, and repeat the command to go on from {place}."
     )
 
 
@@ -171,7 +171,7 @@ def _read(folder: Any, step: int, item: str, shardings_of: Callable[[Any], Any])
     checkpoint, reader = folder / str(step), ocp.PyTreeCheckpointHandler()
     expected = _read_progress(folder, step).checksums.get(item)
     with _reading(checkpoint):
-        path = epath.Path((checkpoint / item).resolve())
+        path = epath.Path(storage.absolute(checkpoint / item))
         wanted = jax.tree.map(lambda on: ocp.ArrayRestoreArgs(sharding=on), shardings_of(reader.metadata(path).tree))
         tree = reader.restore(path, args=ocp.args.PyTreeRestore(restore_args=wanted))
     if expected not in (None, _checksum(tree)):
