@@ -18,7 +18,7 @@ SHARED = {
     "optimizer.weight_decay": 0.1,
     "decoding.temperature": 0.8,
 }
-CHARACTERS = {"data.tokenizer": "chars", "data.holdout": 0.1}
+CHARACTERS = {"data.tokenizer": "chars", "data.holdout": 0.1, "model.attention.qk_norm": False}
 VARIANTS = {
     "tiny": CHARACTERS
     | tfx_jax.size(2, 64, 2)

@@ -37,12 +37,13 @@ class RotaryWithSkips(tfx_jax.Rotary):
 def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
     data = {"tiny": {"train.steps": 40, "model.num_layers": 1}, "cpu": {"data.train": "{data}/shakespeare_train.txt"}}
     base = tfx_jax.override(tfx_jax.load_config("gpt_fast:tiny"), tfx_jax.variant(data, scale))
+    base.model.attention.qk_norm = True
     steps, rows, length = base.train.steps, base.train.batch_size, base.data.length
     # A run that grows is two stages on the same tokens in all. The second's optimizer starts afresh.
     early = {"optimizer.decay_share": 0.01, "train.steps": steps // 4}
     late = {"optimizer.decay_share": 0.93, "train.steps": steps - steps // 4}
     arms = {
-        "recipe": {},
+        "speedrun with SwiGLU": {},
         "AdamW for Muon": {"optimizer.name": "adamw", "optimizer.learning_rate": 0.01},
         "squared ReLU for SwiGLU": {"model.feed_forward.activation": "squared_relu"},
         "learned positions for rotary": {"model.positions.kind": "learned"},
@@ -55,7 +56,7 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
         "with a growing batch": [early | {"train.batch_size": rows // 2, "train.steps": steps // 2}, late],
     }
     if scale == "tiny":
-        arms = {name: arms[name] for name in ("recipe", "with value embeddings", "with skip connections")}
+        arms = {name: arms[name] for name in ("speedrun with SwiGLU", "with value embeddings", "with skip connections")}
     return tfx_jax.Experiment(
         question="Which of the speedruns' tricks pay at this size?",
         base=base,

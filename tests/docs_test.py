@@ -1,9 +1,13 @@
 import re
 import runpy
 
+import pytest
+
+import tfx_jax
 from tests.support import ROOT
 from tfx_jax.config import flatten
 from tfx_jax.run_config import RunConfig
+from tfx_jax.sweeps.arms import stages_of
 
 
 def test_the_config_reference_is_current():
@@ -14,4 +18,13 @@ def test_the_config_reference_is_current():
 def test_every_key_in_a_documented_command_exists():
     pages = "".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
     used = set(re.findall(r"--config\.([a-z][\w.]*)=", pages))
-    assert used and used <= set(flatten(RunConfig()))
+    assert used and used <= {*flatten(RunConfig()), "seeds"}
+
+
+@pytest.mark.parametrize("scale", ["tiny", "cpu", "paper"])
+def test_every_arm_of_every_ready_experiment_is_a_valid_config(scale):
+    names = [path.stem for path in ROOT.glob("experiments/*.py") if "def get_config" in path.read_text()]
+    for name in set(names) - ({"fast_recipe"} if scale == "paper" else set()):
+        experiment = tfx_jax.load_experiment(f"{name}:{scale}")
+        stages = [repr(stages_of(experiment, arm, "data")) for arm in experiment.arms]
+        assert len(set(stages)) == len(stages) > 1 and experiment.seeds >= 3, name

@@ -1,6 +1,5 @@
 """A workdir written by each released format must open and resume for good."""
 
-import json
 import shutil
 
 import numpy as np
@@ -14,7 +13,7 @@ from tests.support import ROOT, read_metrics, read_summary
 def test_a_released_workdir_opens_scores_as_it_did_and_resumes(fixture, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)  # Its config names its data from there.
     workdir = shutil.copytree(fixture, tmp_path / "run")
-    config, before = json.loads((workdir / "config.json").read_text())["requested"], read_summary(workdir)
+    config, before = tfx_jax.load_config(workdir / "config.json"), read_summary(workdir)
     loss = tfx_jax.evaluate(tfx_jax.load(workdir), config["data"]["valid"], beams=1, max_new_tokens=1)["loss"]
     np.testing.assert_allclose(loss, before["valid"]["loss"], rtol=1e-5)
 

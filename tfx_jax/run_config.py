@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
-from tfx_jax import config
+from tfx_jax import components, config, storage
 from tfx_jax.config import Seed
 from tfx_jax.data.config import DataConfig
+from tfx_jax.data.hub import read_json
 from tfx_jax.decoding.config import DecodingConfig
 from tfx_jax.errors import UserError, require
 from tfx_jax.evaluation.evaluator import metric_names
@@ -101,7 +102,12 @@ def variant(choices: Mapping[str, T], name: str, what: str = "variant") -> T:
 
 
 def load_config(spec: str | Path) -> ConfigDict:
-    """From `FILE[:VARIANT]`, where FILE is a path or the name of a bundled config."""
+    """From `FILE[:VARIANT]`, where FILE is a path or the name of a bundled config; or from a run's config.json."""
+    if str(spec).endswith(".json"):
+        stored = read_json(storage.path_of(spec)).get("requested")
+        require(isinstance(stored, dict), f"{spec}: is not a run's config.json. Give one, or a Python config file.")
+        components.check_allowed(own_modules(stored), spec)  # type: ignore[arg-type]
+        return config.to_config_dict(config.from_mapping(RunConfig, stored))  # type: ignore[arg-type]
     result = call_get_config(spec, "configs")
     require(
         isinstance(result, ConfigDict),

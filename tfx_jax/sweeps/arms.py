@@ -52,7 +52,7 @@ def make_arms(experiment: Experiment, data: str) -> list[Arm]:
     configs = {}
     for name in experiment.arms:  # The cheap checks come first, for all.
         with blamed_on(name):
-            configs[name] = _stages(experiment, name, data)
+            configs[name] = stages_of(experiment, name, data)
     arms: list[Arm] = []
     for name, stages in configs.items():
         with blamed_on(name):
@@ -105,7 +105,7 @@ def _changes(experiment: Experiment, name: str) -> list[Mapping[str, Any]]:
     return changes + [{}] * (1 + len(experiment.then) - len(changes))
 
 
-def _stages(experiment: Experiment, name: str, data: str) -> list[RunConfig]:
+def stages_of(experiment: Experiment, name: str, data: str) -> list[RunConfig]:
     def located(spec: Any) -> Any:
         if isinstance(spec, Mapping):
             return {located(inner): entry for inner, entry in spec.items()}
