@@ -34,7 +34,7 @@ def import_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
-        where = "Put it in the current folder or beside the config, or add its folder to PYTHONPATH."
+        where = "Put it in the current folder, or add its folder to PYTHONPATH."
         raise UserError(f"{name}: cannot be imported ({error}). {where}") from None
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import tfx_jax
 from tests import meshes
-from tests.support import corpus_of, prose, python, small_run
+from tests.support import corpus_of, prose, python, small_run, sweep_of
 from tfx_jax.config import from_mapping
 from tfx_jax.preparing import prepare
 from tfx_jax.run_config import RunConfig
@@ -44,6 +44,17 @@ def test_fsdp_divides_the_state_and_data_parallelism_only_adds_up_gradients_and_
     kinds, sizes = zip(*compiled["1"]["collectives"], strict=True)
     assert set(kinds) == {"all-reduce"}
     assert 0 < sum(sizes) - compiled["1"]["parameters"] < 10
+
+
+def test_a_sweeps_runs_spread_over_devices_give_what_they_would_alone(tmp_path):
+    """Five runs on four devices, with batches that those could not share."""
+    data = corpus_of(tmp_path, [prose(seed, 12) for seed in range(12)]).spec
+    made = f"sweep_of('gpt2', {data!r}, {{'a': {{}}}}, {{'train.batch_size': 3}}, seeds=5, together=5)"
+    script = f"import tfx_jax; from tests.support import sweep_of; tfx_jax.sweep({made}, '{tmp_path}/together')"
+    assert python("-c", script, devices=4).returncode == 0
+    alone = tfx_jax.sweep(sweep_of("gpt2", data, {"a": {}}, {"train.batch_size": 3}, seeds=5), tmp_path / "alone")
+    for run in alone.runs["a"]:
+        np.testing.assert_allclose(*(meshes.numbers(tmp_path / way / run) for way in ("together", "alone")), rtol=1e-4)
 
 
 def compiled_step(data, fsdp):

@@ -44,6 +44,12 @@ def test_ctrl_c_in_python_saves_at_the_next_step(calm, tmp_path, monkeypatch):
     assert_ends_as(calm, tmp_path)
 
 
+def test_ctrl_c_after_the_last_step_is_not_lost(calm, tmp_path, monkeypatch):
+    interrupt(calm, tmp_path, monkeypatch, at=150)
+    assert_ends_as(calm, tmp_path)
+    assert (tmp_path / "summary.json").exists()
+
+
 def test_sigterm_saves_and_exits(calm, tmp_path):
     process = launch(calm[0], tmp_path / "run")
     wait_for_rows(process, tmp_path / "run", 3)

@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import shlex
 from typing import Any
 
 from rich import box
@@ -10,8 +11,9 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from tfx_jax.cli.flags import reading_options
+from tfx_jax.cli.flags import program, reading_options
 from tfx_jax.config import from_mapping
+from tfx_jax.console import say
 from tfx_jax.data import readers
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
@@ -37,6 +39,10 @@ def one_line(text: str) -> str:
 def print_metrics(metrics: dict[str, Any], indent: str = "") -> None:
     for name, value in metrics.items():
         print(f"{indent}{name:<15} {value:.4f}" if isinstance(value, float) else f"{indent}{name:<15} {value}")
+
+
+def say_next(verb: str, flags: list[tuple[str, str]]) -> None:
+    say(f"\nNext: {program()} {verb} " + " ".join(f"--{name}={shlex.quote(value)}" for name, value in flags))
 
 
 def printable(text: str) -> str:

@@ -1,13 +1,14 @@
 """`sweep`."""
 
 import argparse
-import shlex
+import dataclasses
 
-from tfx_jax.cli.flags import program
-from tfx_jax.cli.streams import print_json, print_table
+from tfx_jax.cli.streams import print_json, print_table, say_next
 from tfx_jax.cli.train import default_workdir
 from tfx_jax.console import say
+from tfx_jax.run_config import own_modules
 from tfx_jax.sweeps import tables
+from tfx_jax.sweeps.arms import stages_of
 from tfx_jax.sweeps.experiment import load_experiment
 from tfx_jax.sweeps.runner import dry_run, sweep
 
@@ -26,7 +27,9 @@ def run(flags: argparse.Namespace) -> None:
     print_table(tables.cells(results.rows))
     print("\n".join(results.notes))
     say(f"\nThe table is also in {workdir}/results.md, .csv and .tex.")
-    say(f"Next: {program()} report --workdir={shlex.quote(str(workdir))}")
+    stages = (stage for arm in experiment.arms for stage in stages_of(experiment, arm, flags.data))
+    modules = sorted({module for stage in stages for module in own_modules(dataclasses.asdict(stage))})
+    say_next("report", [("workdir", str(workdir)), *(("import", module) for module in modules)])
 
 
 def _print_runs(runs: list[dict], as_json: bool) -> None:

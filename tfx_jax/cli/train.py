@@ -3,14 +3,11 @@
 import argparse
 import dataclasses
 import re
-import shlex
 from pathlib import Path
 
 from tfx_jax import config, hosts
-from tfx_jax.cli.flags import program
 from tfx_jax.cli.generate import print_stream
-from tfx_jax.cli.streams import print_json, print_metrics
-from tfx_jax.console import say
+from tfx_jax.cli.streams import print_json, print_metrics, say_next
 from tfx_jax.data.cache import fingerprint_of
 from tfx_jax.errors import require
 from tfx_jax.loading import is_inherited
@@ -53,13 +50,10 @@ def default_workdir(spec: str, overrides: dict[str, str]) -> Path:
 
 
 def _show_next(cfg: RunConfig, model: Model, workdir: Path) -> None:
-    inputs = sample_inputs(cfg, model)
-    verb, names = (
-        ("generate", ["--prompt"]) if isinstance(model.objective, NextToken) else ("predict", ["--text", "--pair"])
-    )
-    if verb == "generate":
+    inputs, writes = sample_inputs(cfg, model), isinstance(model.objective, NextToken)
+    if writes:
         print(f"Sample for {inputs[0]!r}:")
         print_stream(model, inputs[0])
-    flags = [("--model", str(workdir)), *(("--import", module) for module in own_modules(dataclasses.asdict(cfg)))]
-    flags += zip(names, inputs, strict=False)
-    say(f"\nNext: {program()} {verb} " + " ".join(f"{name}={shlex.quote(value)}" for name, value in flags))
+    flags = [("model", str(workdir)), *(("import", module) for module in own_modules(dataclasses.asdict(cfg)))]
+    flags += zip(["prompt"] if writes else ["text", "pair"], inputs, strict=False)
+    say_next("generate" if writes else "predict", flags)

@@ -62,7 +62,7 @@ class _Subject:
         self.fresh = runtime.compiled(self.objective.init)(jax.random.key(0))
         # A weight that starts at zero would hide whatever flows through it.
         self.variables = jax.tree.map(self._disturbed, self.fresh)
-        self.batch, self.length = collate(self.rows, self.shape), min(self.shape.length, 12)
+        self.batch, self.length = collate(self.rows, self.shape), min(self.model.max_length or 0, 12)
 
     def laws(self) -> Iterator[Any]:
         writes = isinstance(self.objective, NextToken)
@@ -91,14 +91,12 @@ class _Subject:
 
     def padding_changes_nothing(self) -> Finding:
         """Neither the outputs, when padding holds any tokens, nor the loss, when empty rows are added."""
-        example = self._example(self.length // 2)
-        tight = collate(
-            [[example]], RowShape(len(example.tokens), len(example.tokens) * (example.source is not None), {})
-        )
+        example = self._example(half := self.length // 2)
+        tight = self._rows([[example]], half)
         padded = self._rows([[example]])
         for side in filter(None, (padded.sequence, padded.source)):
             side.tokens[~side.real] = self._tokens(np.sum(~side.real))
-        passed, detail = _same(self._outputs(padded)[:, : len(example.tokens)], self._outputs(tight), "padding")
+        passed, detail = _same(self._outputs(padded)[:, :half], self._outputs(tight), "padding")
         losses = [self._means(self.variables, collate(self.rows[:2] + [[]] * n, self.shape))["loss"] for n in (0, 1)]
         return (passed, detail) if math.isclose(*losses, rel_tol=1e-3) else (False, "an empty row changes the loss")
 
@@ -130,10 +128,7 @@ class _Subject:
 
     def every_parameter_gets_a_gradient(self) -> Finding:
         def loss(params: Any) -> Any:
-            sums, _ = self.objective.apply(
-                self.variables | {"params": params}, self.batch, {"noise": jax.random.key(0)}
-            )
-            return self.objective.means(sums, self.batch.counts())["loss"]
+            return _loss(self.objective, self.variables | {"params": params}, self.batch)["loss"]
 
         gradients = flatten_dict(runtime.compiled(jax.grad(loss))(self.variables["params"]), sep="/")
         # A softmax ignores what is added to all its scores: a key's bias, or any last bias before an answer's place.
@@ -147,11 +142,9 @@ class _Subject:
 
     def first_loss_is_sane(self) -> Finding:
         means, uniform = self._means(self.fresh, self.batch), math.log(self.model.vocab_size or 1)
-        words = next((name for name in ("next", "masked") if name in self.batch.targets), None)
-        if (
-            words is None
-            or (loss := means.get(f"{words}_loss", means["loss"] if len(self.batch.targets) == 1 else None)) is None
-        ):
+        only_words = list(self.batch.targets) in (["next"], ["masked"])
+        loss = means["loss"] if only_words else means.get("masked_loss")
+        if loss is None:
             return 0 < means["loss"] < math.inf, f"{means['loss']:.2f}"
         return 0.5 * uniform < loss < 2 * uniform + 2, f"{loss:.2f}, where a uniform guess gives {uniform:.2f}"
 
@@ -180,8 +173,9 @@ class _Subject:
         types = (np.arange(length) >= length // 3).astype(int) if self.model.architecture == "prefix_lm" else None
         return Example(self._tokens(length), {}, types, self._tokens(length) if self.shape.source_length else None)
 
-    def _rows(self, rows: list[list[Example]]) -> Batch:
-        return collate(rows, RowShape(self.length, self.length * bool(self.shape.source_length), {}))
+    def _rows(self, rows: list[list[Example]], length: int | None = None) -> Batch:
+        length = length or self.length
+        return collate(rows, RowShape(length, length * bool(self.shape.source_length), {}))
 
     def _outputs(self, batch: Batch) -> np.ndarray:
         return np.asarray(runtime.jit(_logits, static_argnums=0)(self.objective, self.variables, batch))

@@ -111,8 +111,7 @@ class Stack(nn.Module):
         angles = self.positions.angles(sequence.positions, cfg.channels_per_head)
         view = View(sequence, keys, self.mask, angles=angles, bias=self.positions.bias(offsets))
 
-        if x.shape[-1] != cfg.width:
-            x = self.projection(x)
+        x = self.at_width(x)
         shifts = self.positions.per_layer(x, sequence.positions, self.num_layers)
         inputs = [
             _LayerInputs(None if cache is None else Past(cache.layers[i], slot), sources[i] if sources else None, shift)
@@ -124,6 +123,9 @@ class Stack(nn.Module):
             x = self.final_norm(x, sequence.real, all_sum)
         self.sow("trace", "hidden", x)
         return sharding.keep_rows_split(x), Cache(keys, layers, jnp.full(len(x), slot + length))
+
+    def at_width(self, x: Float[Array, "b t e"]) -> Float[Array, "b t d"]:
+        return x if x.shape[-1] == self.cfg.width else self.projection(x)
 
     def read_source(self, encoded: Float[Array, "b s d"], source: Sequence) -> list[Source]:
         return [Source(self._block(i, "attention").read_source(encoded), source) for i in range(self.num_layers)]
@@ -142,11 +144,8 @@ class Stack(nn.Module):
         layers = []
         for i, own in enumerate(inputs):
             self.sow("trace", "hidden", x)
-            blocks, window = (
-                (self._block(i, "attention"), self._block(i, "feed_forward")),
-                self.cfg.attention.window_of(i),
-            )
-            x, keys_values = _layer(*blocks, x, view.replace(window=window), own, all_sum)
+            seen = view.replace(window=self.cfg.attention.window_of(i))
+            x, keys_values = _layer(self._block(i, "attention"), self._block(i, "feed_forward"), x, seen, own, all_sum)
             layers.append(keys_values)
         return x, layers
 
@@ -158,9 +157,10 @@ class Stack(nn.Module):
         params = [self.variables["params"][f"layer_{i}"] for i in range(self.num_layers)]
         rngs = [{"dropout": self.make_rng("dropout")} if self.has_rng("dropout") else {} for _ in params]
 
-        def layer(x: Array, own: Any) -> tuple[Array, KeysValues]:
-            bound = block.bind({"params": own[0]}, rngs=own[1])
-            return _layer(bound, bound, x, view, own[2], all_sum)
+        def layer(x: Array, one_layer: Any) -> tuple[Array, KeysValues]:
+            weights, keys, own = one_layer
+            bound = block.bind({"params": weights}, rngs=keys)
+            return _layer(bound, bound, x, view, own, all_sum)
 
         stacked = jax.tree.map(lambda *arrays: jnp.stack(arrays), *zip(params, rngs, inputs, strict=True))
         x, by_layer = jax.lax.scan(layer, x, stacked)

@@ -43,9 +43,7 @@ class Convolutional(Stack):
 
         around = jax.tree.map(widened, sequence, cache.sequence if cache else jax.tree.map(lambda _: None, sequence))
         inside = [(around.segments[:, i : i + length] == sequence.segments)[..., None] for i in range(size)]
-        if x.shape[-1] != self.cfg.width:
-            x = self.projection(x)
-        windows = []
+        x, windows = self.at_width(x), []
         for i, convolve in enumerate(self.convolution):
             self.sow("trace", "hidden", x)
             seen = widened(dropout(self, x, self.cfg.dropout), cache.layers[i] if cache else None)

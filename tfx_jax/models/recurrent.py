@@ -20,7 +20,7 @@ from tfx_jax.models.config import ModelConfig
 class Memory(NamedTuple):
     hidden: Float[Array, "b d"]
     cell: Float[Array, "b d"]
-    segment: Int[Array, " b"]  # Of the last token read. A new example starts from nothing, and padding is passed over.
+    segment: Int[Array, "b 1"]  # Of the last token read. A new example starts from nothing, and padding is passed over.
 
 
 class Recurrence(nn.Module):
@@ -41,7 +41,7 @@ class Recurrence(nn.Module):
 
         def step(before: Memory, token: tuple[Array, Array]) -> tuple[Memory, Array]:
             driven, segment = token
-            hidden, cell = (jnp.where((segment == before.segment)[:, None], old, 0) for old in before[:2])
+            hidden, cell = (jnp.where(segment == before.segment, old, 0) for old in before[:2])
             z = (driven + hidden.astype(x.dtype) @ recurrent).astype(jnp.float32)
             if self.lstm:
                 write, forget, new, show = jnp.split(z, 4, axis=-1)
@@ -49,11 +49,11 @@ class Recurrence(nn.Module):
                 hidden = nn.sigmoid(show) * jnp.tanh(cell)
             else:
                 hidden = jnp.tanh(z)
-            kept = (jnp.where(segment[:, None] > 0, new, old) for new, old in zip((hidden, cell), before, strict=False))
-            return Memory(*kept, segment=jnp.where(segment > 0, segment, before.segment)), hidden  # type: ignore[misc]
+            after = Memory(hidden, cell, segment)
+            return jax.tree.map(lambda new, old: jnp.where(segment > 0, new, old), after, before), hidden
 
-        tokens = (Dense(size, self.start, name="input")(x).swapaxes(0, 1), jnp.asarray(segments).T)
-        first = memory or Memory(zeros, zeros, jnp.zeros(len(x), jnp.int32))
+        tokens = (Dense(size, self.start, name="input")(x).swapaxes(0, 1), jnp.asarray(segments).T[..., None])
+        first = memory or Memory(zeros, zeros, jnp.zeros((len(x), 1), jnp.int32))
         memory, outputs = jax.lax.scan(step, first, tokens, reverse=self.reverse)
         return outputs.swapaxes(0, 1).astype(x.dtype), memory
 
@@ -81,7 +81,8 @@ class Recurrent(Stack):
         cache: Cache | None = None,
         all_sum: AllSum = already_summed,
     ) -> tuple[Float[Array, "b t d"], Cache]:
-        self.sow("trace", "hidden", jnp.zeros((*x.shape[:2], self.cfg.width)).at[..., : x.shape[-1]].set(x))
+        x = self.at_width(x)
+        self.sow("trace", "hidden", x)
         if sources:
             x = jnp.concatenate([x, _summary(sequence, sources[0])], -1)
         memories = []

@@ -8,6 +8,7 @@ import jinja2
 import numpy as np
 
 from tfx_jax import storage
+from tfx_jax.console import say_once
 from tfx_jax.errors import UserError, require
 from tfx_jax.loading import load
 from tfx_jax.objectives.answer import ExtractAnswer
@@ -78,12 +79,13 @@ def _about_run(run: Workdir) -> dict[str, Any]:
 
 def _inside(run: Workdir, text: str | None) -> dict[str, Any]:
     """What the model makes of a text, and where it looks."""
-    model, record = load(run.path), run.read()
-    assert record is not None
     try:
+        model, record = load(run.path), run.read()
+        assert record is not None
         inputs = [text] if text else sample_inputs(record.config, model)
-    except UserError as error:
-        return {"input": "", "output": f"Give --text to see inside this model, as its data cannot be read: {error}"}
+    except UserError as error:  # Its data has moved, or it needs --import. The rest of the page stands.
+        say_once(f"No sample or maps: {error}")
+        return {"input": "", "output": str(error)}
     count = len(model.tokenizer.encode(inputs[0]))
     require(
         not text or count <= _MOST_TOKENS, f"--text has {count} tokens, and a map can show {_MOST_TOKENS}. Shorten it."

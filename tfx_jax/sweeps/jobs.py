@@ -7,6 +7,7 @@ import math
 import re
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -21,6 +22,7 @@ from tfx_jax.run import train_all
 from tfx_jax.run_config import RunConfig
 from tfx_jax.sweeps.arms import Arm
 from tfx_jax.sweeps.experiment import Protocol
+from tfx_jax.training.optimizers import RATES
 from tfx_jax.workdir import Workdir, may_differ
 
 Status = Literal["finished", "diverged", "crashed", "pending"]
@@ -48,6 +50,10 @@ class Job:
         for split in ("train", "valid", "test"):  # By content, wherever it lies.
             if isinstance(decisive.get(f"data.{split}"), str):
                 del decisive[f"data.{split}"]
+        if self.cfg.init and not self.parent:  # That model may have been trained anew under its old name.
+            decisive["init"] = (self.cfg.init, Workdir(self.cfg.init).summary())
+        if Path(self.cfg.data.tokenizer).exists():
+            decisive["data.tokenizer"] = self.arm.tokenizer
         digest = fingerprint_of(decisive, self.arm.data[self.stage], _own_code(self.arm.stages[: self.stage + 1]))
         stage = f"stage{self.stage + 1}-" * (len(self.arm.stages) > 1)
         return f"{folder_name(self.arm)}/{stage}seed{self.seed}-{digest[:8]}"
@@ -55,6 +61,12 @@ class Job:
     @functools.cached_property
     def folder(self) -> Workdir:
         return Workdir(self.root / self.name)
+
+    @property
+    def program_key(self) -> str:
+        """Equal for jobs that can be one compiled program."""
+        free = ["seed", *(f"optimizer.{name}" for name in RATES)]
+        return repr(config.flatten(self.cfg) | dict.fromkeys(free) | ({"init": self.arm.name} if self.parent else {}))
 
     @property
     def title(self) -> str:
@@ -108,13 +120,7 @@ def run_jobs(jobs: list[Job], protocol: Protocol) -> None:
     ready = [job for job in jobs if job.factor and (job.parent is None or job.parent.status == "finished")]
     for job, status in zip(ready, hosts.gather([job.status for job in ready])[0], strict=True):
         if status in ("pending", "crashed"):
-            blank = {
-                "seed": 0,
-                "optimizer.learning_rate": 1,
-                "optimizer.weight_decay": 0,
-                "init": job.parent and job.arm.name,
-            }
-            groups.setdefault(repr(config.flatten(job.cfg) | blank), {})[job.name] = job
+            groups.setdefault(job.program_key, {})[job.name] = job
     for group in (list(by_name.values()) for by_name in groups.values()):
         together = may_share_a_program(protocol, group[0].cfg)
         most = (protocol.together or _most_that_fit(group[0])) if together else 1

@@ -78,6 +78,9 @@ def judge(experiment: Experiment, arms: list[Arm], runs: dict[str, list[Job]]) -
         f"are paired by seed, and hold together at {1 - FALSE_ALARMS:.0%}.",
         *(note for arm in arms for note in _cautions(experiment, arm, runs[arm.name], unscored[arm.name])),
     ]
+    if any(row["seeds"] for row in rows):
+        absent = [name for name in experiment.also if all(row["also"][name] is None for row in rows)]
+        notes += [f"No run has a figure named {name!r}, which `also` asks for." for name in absent]
     if experiment.seeds == 1:
         notes.append("One seed gives no verdict. Add more with --config.seeds=5.")
     if experiment.analysis and all(row["seeds"] for row in rows):

@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable
 from typing import Any
 
+import jax
+
 from tfx_jax import config, hosts, runtime, storage
 from tfx_jax.console import muted, say
 from tfx_jax.data.cache import fingerprint_of
@@ -74,6 +76,8 @@ def _ready(
     require(not root.is_file(), f"{root}: is a file. Give a folder as the workdir.")
     require(not (root / "config.json").exists(), f"{root}: holds a single run. Choose another workdir for the sweep.")
     runtime.start()
+    index, count = int(match[1]), int(match[2])
+    require(count == 1 or jax.process_count() == 1, "Shards are separate jobs, but these processes are joined in one.")
     with muted():
         arms = make_arms(experiment, os.fspath(data))
     for arm in arms:
@@ -87,9 +91,7 @@ def _ready(
 
     def mine(job: Job) -> bool:
         number = names.index(job.arm.name)
-        return (number if whole_arms else number * experiment.seeds + job.seed) % int(match[2]) == int(match[1]) % int(
-            match[2]
-        )
+        return (number if whole_arms else number * experiment.seeds + job.seed) % count == index % count
 
     return experiment, arms, root, mine
 
@@ -137,7 +139,7 @@ def _for_seconds(arm: Arm, seconds: float, root: Any, measure: bool) -> Arm:
     """The number of steps must be known beforehand, for the schedule. It is timed once, and kept for resuming."""
     file = root / folder_name(arm) / f"speed-{fingerprint_of(changed_keys(arm.stages[0]))[:8]}.json"
     if measure and not file.exists():
-        require(len(hosts.gather(None)) == 1, "A budget of seconds is timed on one host. Use flops on several.")
+        require(jax.process_count() == 1, "A budget of seconds is timed on one host. Use flops on several.")
         # So small a rate that even an arm that will diverge can be timed.
         brief = {"train.steps": _TIMED_STEPS, "optimizer.learning_rate": 1e-12}
         for _ in range(2):  # The first warms up.

@@ -36,7 +36,7 @@ def train_to_end(program: Program, members: list[Member], states: list[State], t
 
     def load(steps: range) -> tuple[range, Batch, list[int]]:
         batches = [[member.plan.batch(step, rows) for step in steps] for member in members]
-        chunks = [jax.tree.map(lambda *arrays: np.array(arrays), *own, *own[:1] * (most - len(own))) for own in batches]
+        chunks = [_stacked(own + own[:1] * (most - len(own))) for own in batches]
         return steps, runner.place(chunks, batch_size), [sum(batch.num_tokens() for batch in own) for own in batches]
 
     stop = None
@@ -56,7 +56,12 @@ def train_to_end(program: Program, members: list[Member], states: list[State], t
             with clock.part("save"):
                 recorder.checkpoints.wait()
             recorder.progress = recorder.timed(clock)
+        stop = stop or asked_to_stop()  # During the last validation or save, which a sweep would otherwise run past.
     if stop:
         warn(f"Saved at step {first.progress.step}.")
         raise stop
     return [runner.pick(state, i) for i in range(len(members))]
+
+
+def _stacked(batches: list[Batch]) -> Batch:
+    return jax.tree.map(lambda *arrays: np.array(arrays), *batches)
