@@ -88,7 +88,7 @@ def sample_inputs(cfg: RunConfig, model: Model) -> list[str]:
     if writes and cfg.sample_prompt:
         return [cfg.sample_prompt]
     if not writes and model.objective.layout == "text":
-        return [f"This is {model.tokenizer.mask_text} example."]
+        return [f"This is {'an' if model.tokenizer.mask is None else model.tokenizer.mask_text} example."]
     corpus = find_splits(cfg)["valid"][0].corpus
     values = ("",) if corpus.token_files else next(iter(corpus)).values
     if corpus.layout == "question":

@@ -40,6 +40,10 @@ class Arm:
     per_step: dict[str, float]  # Tokens and FLOPs.
     tokenizer: str
 
+    @property
+    def cost(self) -> dict[str, Any]:
+        return {"steps": self.steps} | {name: round(self.steps * amount) for name, amount in self.per_step.items()}
+
     def lasting(self, steps: float) -> "Arm":
         if self.own_length or (steps := max(round(steps), 1)) == self.steps:
             return self

@@ -53,7 +53,8 @@ def judge(experiment: Experiment, arms: list[Arm], runs: dict[str, list[Job]]) -
     scores = {name: _scores(jobs, metric) for name, jobs in runs.items()}
     unscored = {name: [job for job in jobs if job.seed not in scores[name]] for name, jobs in runs.items()}
     failed = {name: any(job.status != "pending" for job in jobs) for name, jobs in unscored.items()}
-    rows, baseline = [], arms[0].name
+    baseline = arms[0].name
+    rows: list[dict[str, Any]] = []
     for arm in arms:
         jobs, own = runs[arm.name], scores[arm.name]
         mean = _mean(own)
@@ -68,8 +69,7 @@ def judge(experiment: Experiment, arms: list[Arm], runs: dict[str, list[Job]]) -
             | dict(zip(("difference", "difference_low", "difference_high"), gap, strict=True))
             | {status: statuses[status] for status in ("diverged", "crashed", "pending")}  # type: ignore[index]
             | {"learning_rate": jobs[0].factor and jobs[0].cfg.optimizer.learning_rate, "parameters": arm.parameters}
-            | {"steps": arm.steps}
-            | {name: round(arm.steps * amount) for name, amount in arm.per_step.items()}
+            | arm.cost
             | {"also": {name: _mean(_scores(jobs, name)) for name in experiment.also}}
         )
     matched = f", matched on {experiment.budget}" if experiment.budget and len(arms) > 1 else ""

@@ -59,8 +59,7 @@ def dry_run(
         arms = [_for_seconds(arm, experiment.amount or 0, root, measure=False) for arm in arms]
     listed = []
     for job in filter(mine, _all_jobs(experiment, arms, root)):
-        cost = {"steps": job.arm.steps} | {name: round(job.arm.steps * n) for name, n in job.arm.per_step.items()}
-        cost = {"seconds": experiment.amount} if experiment.budget == "seconds" else cost  # type: ignore[dict-item]
+        cost = {"seconds": experiment.amount} if experiment.budget == "seconds" else job.arm.cost
         about = {"run": job.title, "arm": job.arm.name, "status": job.status, "parameters": job.arm.parameters}
         listed.append(about | ({} if job.stage else cost))
     return listed
