@@ -10,7 +10,7 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
     if scale != "paper":
         tfx_jax.override(base, {"model.num_layers": 2 if scale == "tiny" else 3, "objective.masked.pairs": "none"})
     if scale == "cpu":
-        base.train.steps = 400
+        tfx_jax.override(base, {"model.norm.placement": "pre", "train.steps": 600})
     arms = {f"share {part}": {"model.share": part} for part in ("none", "attention", "feed_forward", "all")}
     return tfx_jax.Experiment(
         question="What does it cost to share layers' weights, or to narrow the embeddings?",

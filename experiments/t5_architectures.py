@@ -26,5 +26,6 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
         arms=arms,
         seeds=seeds(scale),
         budget="flops",
+        metric="chrf",
         also=("bleu",),
     )

@@ -1,4 +1,4 @@
-"""A training step's time and memory against length, for attention, recurrence and convolution (Vaswani et al. 2017,
+"""A gradient's time and memory against length, for attention, recurrence and convolution (Vaswani et al. 2017,
 table 1). Every batch has the same number of tokens.
 
     python experiments/before_transformers/cost_by_length.py [LENGTH ...]
@@ -18,8 +18,9 @@ SHARED = tfx_jax.size(2, 128, 4) | {"data.train": "builtin:python-docs", "data.t
 def cost(preset: str, length: int, tokens: int) -> str:
     rows = {"data.length": length, "train.batch_size": tokens // length}
     run = tfx_jax.prepare(tfx_jax.new_config(preset, SHARED, rows))
-    arguments = (run.program.create(0, {}), run.plan.batch(0), jax.random.key(0))
-    step = jax.jit(lambda *given: run.program.step(*given, lambda tree: tree)).lower(*arguments).compile()
+    objective, batch = run.program.objective, run.plan.batch(0)
+    arguments = (jax.jit(objective.init)(jax.random.key(0)), batch)
+    step = jax.jit(jax.grad(lambda *given: objective.apply(*given, {})[0]["next"]["loss"])).lower(*arguments).compile()
     seconds = min(timeit.repeat(lambda: jax.block_until_ready(step(*arguments)), number=1, repeat=4))
     return f"{1000 * seconds:.0f} ms, {step.memory_analysis().temp_size_in_bytes / 2**20:.0f} MiB"
 

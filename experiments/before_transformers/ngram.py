@@ -7,7 +7,7 @@ import math
 import statistics
 import sys
 
-from nltk import lm, util
+from nltk import everygrams, lm
 
 import tfx_jax
 
@@ -18,7 +18,7 @@ def main(spec: str) -> None:
     text = "".join(document for (document,) in tfx_jax.read(spec))
     cut = int(0.9 * len(text))
     model = lm.WittenBellInterpolated(LONGEST)
-    model.fit([util.everygrams(text[:cut], max_len=LONGEST)], text[:cut])
+    model.fit([everygrams(text[:cut], max_len=LONGEST)], text[:cut])
     tested = [at for at in range((cut + len(text)) // 2, len(text)) if text[at] in model.vocab]
     print("| n | test loss |\n| --- | --- |")
     for n in range(1, LONGEST + 1):

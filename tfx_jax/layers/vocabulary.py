@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 from jax import Array
 from jaxtyping import Float, Int, PRNGKeyArray
@@ -68,18 +69,21 @@ def cross_entropy(
 def sampled_cross_entropy(
     vocabulary: Vocabulary, x: Float[Array, "b t e"], target: Target, key: PRNGKeyArray, samples: int
 ) -> Float[Array, ""]:
-    """Sampled softmax (Jean et al. 2015): the target competes with `samples` distinct tokens drawn uniformly.
+    """Sampled softmax (Jean et al. 2015): the target competes with `samples` distinct tokens.
 
-    Each stands for its share of the other tokens, so drawing them all gives the full loss.
+    Tokenizers number common tokens first, and a model goes astray unless those are nearly always drawn, so a token's
+    chance falls with its id, as in Zipf's law. Each stands for 1 / chance tokens, so drawing all gives the full loss.
     """
     size = len(vocabulary.table)
-    drawn = jax.random.choice(key, size, (min(samples, size),), replace=False)
+    chances = _chances(size, samples := min(samples, size))
+    # Evenly spaced points from one random start draw each token with exactly its chance, and none twice.
+    ends = np.append(np.cumsum(chances)[:-1], np.inf)
+    drawn = jnp.searchsorted(ends, jax.random.uniform(key, maxval=0.999) + jnp.arange(samples), side="right")
     labels = jnp.asarray(target.values)
     score_own = jax.vmap(jax.vmap(lambda vector, label: vocabulary.select(label[None]).logits(vector)))
     own = score_own(x, labels)
-    rival = drawn != labels[..., None]
-    stands_for = (size - 1) / jnp.maximum(rival.sum(-1, keepdims=True), 1)
-    rivals = jnp.where(rival, vocabulary.select(drawn).logits(x) + jnp.log(stands_for), -1e30)
+    weighted = vocabulary.select(drawn).logits(x) - jnp.log(chances)[drawn]
+    rivals = jnp.where(drawn != labels[..., None], weighted, -1e30)
     return jnp.sum(target.weights * (jax.nn.logsumexp(jnp.concatenate([own, rivals], -1), -1) - own[..., 0]))
 
 
@@ -87,6 +91,13 @@ def log_probability(logits: Float[Array, "... v"], ids: Int[AnyArray, "..."]) ->
     # A masked sum fuses with the softmax in both passes, where a gather would leave a scatter behind.
     chosen = jnp.where(jnp.arange(logits.shape[-1]) == ids[..., None], logits, 0).sum(-1)
     return chosen - jax.nn.logsumexp(logits, -1)
+
+
+def _chances(size: int, samples: int) -> Float[np.ndarray, " v"]:
+    """1 for as few of the first ids as must have it, and then in proportion to 1 / id, adding up to `samples`."""
+    zipf = 1 / np.arange(1, size + 1)
+    scales = (samples - np.arange(size)) / np.cumsum(zipf[::-1])[::-1]
+    return np.minimum(scales[np.argmax(scales * zipf <= 1 + 1e-9)] * zipf, 1)
 
 
 def _cross_entropy(
