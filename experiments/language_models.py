@@ -17,7 +17,7 @@ def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
             "convolution": older | {"model.kind": "convolution", "model.kernel_size": 5},
         },
         seeds=seeds(scale),
-        match_parameters="model.width",
+        match_parameters=None if scale == "tiny" else "model.width",
         rate_factors=(1.0,) if scale == "tiny" else (0.5, 1, 2, 4, 8),
         also=("bits_per_byte", "train_seconds"),
     )

@@ -4,7 +4,7 @@
 
 Prints a calculation of memory, communication and efficiency for TPU v4 chips, and lowers each real training step for a
 TPU against an abstract mesh. With --compile it also compiles the step for as many CPU devices, running nothing, and
-gives the bytes of state that the compiler puts on each.
+gives the bytes of state and of scratch space that the compiler puts on each.
 """
 
 import dataclasses
@@ -53,7 +53,7 @@ def calculation(program: Any, mesh: AbstractMesh) -> str:
     model, tokens = program.objective.setting.model, ROWS_PER_DEVICE * SHARED["data.length"]
     tensor, share = mesh.shape["tensor"], sharding.share_on_a_device(program.shapes, mesh)
     state = 16 * program.parameters * share  # Weights, gradients and Adam's two moments, in float32.
-    activations = 2 * 2 * model.num_layers * tokens * model.width  # Each sublayer's input, in bfloat16.
+    activations = 2 * 2 * model.num_layers * tensor * tokens * model.width  # Each sublayer's input, in bfloat16.
     weights = (2 + 2 + 4) * program.parameters / tensor  # Gathered for each pass, and the gradients scattered.
     sums = 6 * model.num_layers * 2 * 2 * (tensor - 1) * tokens * model.width  # Two a layer in each of three passes.
     useful = ROWS_PER_DEVICE * program.objective.flops_per_row() / PEAK_FLOPS
@@ -76,7 +76,8 @@ def main() -> None:
             traced(program, abstract).lower(lowering_platforms=("tpu",))
             if compile_too:
                 mesh = jax.sharding.Mesh(np.reshape(jax.devices()[: abstract.size], shape), axes, types)
-                held = f"{traced(program, mesh).lower().compile().memory_analysis().alias_size_in_bytes / 2**30:.2f}"
+                memory = traced(program, mesh).lower().compile().memory_analysis()
+                held = f"{memory.alias_size_in_bytes / 2**30:.2f} + {memory.temp_size_in_bytes / 2**30:.0f}"
             print(f"| {name} | {' x '.join(map(str, shape))} | {calculation(program, abstract)} | {held} |", flush=True)
 
 

@@ -53,7 +53,7 @@ def compare(case, splits, folder):
     corpus_of(folder, [prose(seed, 9 if case == "electra" else 12) for seed in range(12)])
     result = python("-m", "tests.meshes", case, folder, *splits, devices=8)
     assert result.returncode == 0, result.stderr
-    assert "8 x cpu" in result.stderr
+    assert "8 x cpu" in result.stderr and "Involuntary full rematerialization" not in result.stderr
     expected, expected_texts, _ = outcome(case, "jit", folder)
     for split, (found, texts, parts) in json.loads(result.stdout).items():
         np.testing.assert_allclose(found, expected, rtol=1e-4, err_msg=split)

@@ -10,10 +10,12 @@ import re
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jaxtyping import Float
 
 from tfx_jax.errors import require
 
@@ -90,6 +92,13 @@ def keep_rows_split(x: Array) -> Array:
     if mesh is None or len(x) % row_shards(mesh):
         return x
     return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(ROWS)))
+
+
+def look_up(table: Float[Array, "n d"], ids: Any) -> Float[Array, "b t d"]:
+    """Gathers a split table first. Left to itself, the compiler would gather every device's vectors."""
+    if mesh := traced_mesh(table := jnp.asarray(table)):
+        table = jax.lax.with_sharding_constraint(table, NamedSharding(mesh, P()))
+    return keep_rows_split(table[ids])
 
 
 def fetch(tree: Any) -> Any:

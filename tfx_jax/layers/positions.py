@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
+from tfx_jax import sharding
 from tfx_jax.batch import AnyArray
 from tfx_jax.components import component
 from tfx_jax.config import OR_OWN, Count, Positive
@@ -65,7 +66,7 @@ class Learned(Positions):
     @nn.compact
     def add(self, x: Float[Array, "b t d"], positions: Int[AnyArray, "b t"]) -> Float[Array, "b t d"]:
         table = self.param("embedding", self.start.table, (self.max_length, x.shape[-1]))
-        return x + jnp.asarray(table)[positions].astype(x.dtype)
+        return x + sharding.look_up(table, positions).astype(x.dtype)
 
 
 class Sinusoidal(Positions):

@@ -84,7 +84,7 @@ class Stack(nn.Module):
         cfg = self.cfg.embedding
         x = self.positions.add(x * x.shape[-1] ** 0.5 if cfg.scale else x, sequence.positions)
         if cfg.types:
-            x += self.types(jnp.minimum(sequence.type_ids, cfg.types - 1)).astype(x.dtype)
+            x += sharding.look_up(self.types.embedding, jnp.minimum(sequence.type_ids, cfg.types - 1)).astype(x.dtype)
         if cfg.norm:
             x = self.embedding_norm(x, sequence.real, all_sum)
         return dropout(self, x, self.cfg.dropout_or(cfg.dropout))

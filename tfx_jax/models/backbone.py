@@ -1,11 +1,10 @@
 """A token table under an encoder, a decoder, or both."""
 
 import flax.linen as nn
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from tfx_jax import runtime
+from tfx_jax import runtime, sharding
 from tfx_jax.batch import AllSum, Sequence, already_summed
 from tfx_jax.layers.block import Source
 from tfx_jax.layers.stack import Cache, Stack
@@ -42,7 +41,7 @@ class Backbone(nn.Module):
 
     def embed(self, stack: Stack, sequence: Sequence, all_sum: AllSum = already_summed) -> Float[Array, "b t e"]:
         dtype = runtime.default_dtype() if self.cfg.dtype == "auto" else self.cfg.dtype
-        return stack.embed(jnp.asarray(self.tokens.embedding)[sequence.tokens].astype(dtype), sequence, all_sum)
+        return stack.embed(sharding.look_up(self.tokens.embedding, sequence.tokens).astype(dtype), sequence, all_sum)
 
     def encode(self, sequence: Sequence, all_sum: AllSum = already_summed) -> Float[Array, "b t d"]:
         return self.encoder(self.embed(self.encoder, sequence, all_sum), sequence, all_sum=all_sum)[0]
