@@ -17,7 +17,7 @@ def test_the_config_reference_is_current():
 
 def test_every_key_in_a_documented_command_exists():
     pages = "".join(path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
-    used = set(re.findall(r"--config\.([a-z][\w.]*)=", pages))
+    used = set(re.findall(r"--config\.([a-z][a-z0-9_.]*)=", pages))
     assert used and used <= {*flatten(RunConfig()), "seeds"}
 
 

@@ -154,9 +154,9 @@ class Generator:
             while written < new_tokens:
                 started, until = time.perf_counter(), min(written + stride, new_tokens)
                 samples = advance(network, static, length, variables, shared, samples, limits, seeds, until)
-                history, ended = map(np.array, sharding.fetch((samples.history, samples.done)))
+                history, ended, reached = map(np.array, sharding.fetch((samples.history, samples.done, samples.length)))
                 quick = time.perf_counter() - started < _STREAM_SECONDS and jax.process_count() == 1
-                for end in range(written + 1, until + 1) if stepwise else [until]:
+                for end in range(written + 1, reached + 1) if stepwise else [until]:
                     collect(history[:, : length + end])
                     yield
                 written, stride = new_tokens if ended.all() else until, stride * (1 + quick)
