@@ -26,7 +26,7 @@ VARIANTS = {
         "data.train": "builtin:python-docs",
         "data.length": 64,
         "train.batch_size": 16,
-        "train.steps": 280,
+        "train.steps": 310,
         "optimizer.learning_rate": 0.03,
         "optimizer.momentum": 0.85,
     },
@@ -35,7 +35,7 @@ VARIANTS = {
     | {
         "data.length": 256,
         "train.batch_size": 8,
-        "train.steps": 2200,
+        "train.steps": 2500,
         "train.eval_every": 10_000,
         "optimizer.learning_rate": 0.012,
         "optimizer.momentum": 0.9,

@@ -35,7 +35,10 @@ class RotaryWithSkips(tfx_jax.Rotary):
 
 
 def get_config(scale: str = "cpu") -> tfx_jax.Experiment:
-    data = {"tiny": {"train.steps": 40, "model.num_layers": 1}, "cpu": {"data.train": "{data}/shakespeare_train.txt"}}
+    data = {
+        "tiny": {"train.steps": 40, "model.num_layers": 1},
+        "cpu": {"train.steps": 280, "data.train": "{data}/shakespeare_train.txt"},
+    }
     base = tfx_jax.override(tfx_jax.load_config("gpt_fast:tiny"), tfx_jax.variant(data, scale))
     base.model.attention.qk_norm = True
     steps, rows, length = base.train.steps, base.train.batch_size, base.data.length

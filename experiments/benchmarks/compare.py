@@ -47,8 +47,7 @@ def measured(name: str, peers: Path, data: Path, turns: int) -> list[str]:
 
 
 def target(name: str) -> str:
-    ratio = workloads.WORKLOADS[name].target
-    return f"{ratio:.2g}" if ratio else ""
+    return f"{workloads.WORKLOADS[name].target:.2g}"
 
 
 def rewrite(name: str, cells: list[str]) -> None:

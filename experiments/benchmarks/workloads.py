@@ -27,7 +27,7 @@ NANOGPT_TOKENS = 2000 * 12 * 64
 
 @dataclass(kw_only=True)
 class Workload:
-    target: float | None  # The ratio to reach.
+    target: float  # The ratio to reach.
     gpu: bool = False
     unit: str = "tokens/s"
 
@@ -170,9 +170,6 @@ WORKLOADS = {
     "generate": Generation(target=2, batch=1, **GPT2),
     "translate": RealText(target=1.5, job="translate"),
     "predict": RealText(target=1.5, job="predict"),
-    "bert": Training(target=None, config="bert:base", changes=BERT, model="bert", batch=8, steps=10),
-    "t5": Training(target=None, config="t5:base", changes=T5, model="t5", batch=1, steps=10),
-    "bart": Training(target=None, config="bart:base", changes=BART, model="bart", batch=1, steps=10),
     "gpu-race-3.70": Race(gpu=True, target=4, config="gpt_fast:gpu", changes=ALL_BOOKS),
     "gpu-gpt2": Training(gpu=True, target=1.2, config="gpt2:small", changes=BOOKS, model="gpt2-lean", batch=32),
     "gpu-gpt2-fp8": Training(

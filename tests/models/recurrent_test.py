@@ -4,8 +4,11 @@ import numpy as np
 
 from tests.support import build, random_variables
 from tfx_jax.batch import Sequence
+from tfx_jax.data.examples import Example, RowShape, collate
+from tfx_jax.layers.block import Source
 from tfx_jax.layers.dense import InitConfig
-from tfx_jax.models.recurrent import Recurrence
+from tfx_jax.layers.view import KeysValues
+from tfx_jax.models.recurrent import Recurrence, _summary
 
 X = np.random.default_rng(0).normal(size=(2, 7, 5)).astype(np.float32)
 
@@ -35,3 +38,11 @@ def test_the_convolution_equals_a_causal_gated_one():
     np.testing.assert_allclose(
         objective.network.bind({"params": params}).backbone(Sequence.of(tokens)), expected, atol=1e-5
     )
+
+
+def test_without_attention_a_decoder_reads_the_two_last_states_of_its_own_source():
+    examples = [Example(np.arange(2), source=np.arange(length)) for length in (3, 2)]
+    batch = collate([examples], RowShape(4, 6, {}))
+    states = np.arange(6.0)[None, None, :, None]
+    summary = _summary(batch.sequence, Source(KeysValues(10 + states, 20 + states), batch.source))
+    assert summary[0].tolist() == [[12, 20], [12, 20], [14, 23], [14, 23]]
