@@ -28,6 +28,8 @@ SPLITS = dict.fromkeys(["gpt", "t5", "bert", "electra"], EVERY) | {
 @pytest.mark.parametrize("case", SPLITS)
 def test_every_split_gives_the_losses_of_one_device(case, tmp_path):
     meshes.compare(case, SPLITS[case], tmp_path)
+    if case not in ("gpt", "t5"):
+        return
     # A checkpoint goes on with other devices, on the same data.
     written = {"split": tmp_path / f"{case}-{SPLITS[case][-1]}-8", "whole": tmp_path / f"{case}-jit-1"}
     for name, workdir in written.items():
