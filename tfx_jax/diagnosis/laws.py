@@ -26,7 +26,7 @@ from tfx_jax.run_config import RunConfig
 from tfx_jax.training.step import State, make_step
 
 _LONGEST, _DEEPEST, _MOST_STEPS = 64, 2, 400
-Finding = tuple[bool, str]
+Finding = tuple[bool | np.bool_, str]  # Whether it passed, and a detail.
 
 
 def check(settings: ConfigDict | Mapping[str, Any]) -> list[dict[str, Any]]:
