@@ -43,6 +43,6 @@ def test_the_convolution_equals_a_causal_gated_one():
 def test_without_attention_a_decoder_reads_the_two_last_states_of_its_own_source():
     examples = [Example(np.arange(2), source=np.arange(length)) for length in (3, 2)]
     batch = collate([examples], RowShape(4, 6, {}))
-    states = np.arange(6.0)[None, None, :, None]
+    states = np.arange(6, dtype=np.float32)[None, None, :, None]
     summary = _summary(batch.sequence, Source(KeysValues(10 + states, 20 + states), batch.source))
     assert summary[0].tolist() == [[12, 20], [12, 20], [14, 23], [14, 23]]

@@ -4,9 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
-import logging
 import re
-import sys
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,6 +18,7 @@ from tfx_jax import hosts, sharding, storage
 from tfx_jax.console import warn
 from tfx_jax.errors import UserError, first_line, require
 from tfx_jax.objectives.base import Variables
+from tfx_jax.training import orbax_noise
 from tfx_jax.training.step import State
 from tfx_jax.training.trainable import merged
 
@@ -53,7 +52,7 @@ class Checkpoints:
 
         self._folder, self._keep_every, self._args = folder, keep_every, ocp.args
         self._chosen, self._chosen_before = set(chosen), set[int]()
-        logging.getLogger("absl").addFilter(_is_not_raised_too)
+        orbax_noise.silence()
         options = ocp.CheckpointManagerOptions(preservation_policy=self, cleanup_tmp_directories=True)
         self._manager = ocp.CheckpointManager(storage.absolute(folder), options=options)
 
@@ -88,11 +87,6 @@ class Checkpoints:
             yield
         except (OSError, ValueError) as error:  # TensorStore raises the second.
             raise cannot_write(self._folder, error) from None
-
-
-def _is_not_raised_too(record: logging.LogRecord) -> bool:
-    """Orbax logs a failed save's traceback from each of its threads, before it raises the error that we explain."""
-    return record.levelno < logging.ERROR or "orbax" not in record.pathname
 
 
 def cannot_write(folder: Any, error: Exception) -> UserError:
@@ -190,19 +184,12 @@ def _reading(checkpoint: Any) -> Iterator[None]:
     except Exception as error:  # Orbax passes on whatever its storage raised.
         if "RESOURCE_EXHAUSTED" in str(error):
             raise
-        _ignore_abandoned_reads()
+        orbax_noise.silence()
         while error.__cause__ and isinstance(error.__cause__, Exception):
             error = error.__cause__
         cause = first_line(error) or type(error).__name__
     if cause := next(filter(None, hosts.gather(cause)), None):
         raise _DamagedError(f"{checkpoint}: is damaged ({cause}).")
-
-
-@functools.cache
-def _ignore_abandoned_reads() -> None:
-    """When one read fails Orbax drops the others, and each would print a page of traceback as it is collected."""
-    hook = sys.unraisablehook
-    sys.unraisablehook = lambda found: None if "orbax" in str(getattr(found.object, "cr_code", "")) else hook(found)
 
 
 def _checksum(tree: Any) -> int:
