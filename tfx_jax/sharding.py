@@ -94,11 +94,14 @@ def keep_rows_split(x: Array) -> Array:
     return jax.lax.with_sharding_constraint(x, NamedSharding(mesh, P(ROWS)))
 
 
+def gathered(table: Array) -> Array:
+    """Whole on every device, to be indexed. Left to itself, the compiler would gather every device's results."""
+    mesh = traced_mesh(table := jnp.asarray(table))
+    return table if mesh is None else jax.lax.with_sharding_constraint(table, NamedSharding(mesh, P()))
+
+
 def look_up(table: Float[Array, "n d"], ids: Any) -> Float[Array, "b t d"]:
-    """Gathers a split table first. Left to itself, the compiler would gather every device's vectors."""
-    if mesh := traced_mesh(table := jnp.asarray(table)):
-        table = jax.lax.with_sharding_constraint(table, NamedSharding(mesh, P()))
-    return keep_rows_split(table[ids])
+    return keep_rows_split(gathered(table)[ids])
 
 
 def fetch(tree: Any) -> Any:

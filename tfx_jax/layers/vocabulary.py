@@ -74,7 +74,7 @@ def sampled_cross_entropy(
     Tokenizers number common tokens first, and a model goes astray unless those are nearly always drawn, so a token's
     chance falls with its id, as in Zipf's law. Each stands for 1 / chance tokens, so drawing all gives the full loss.
     """
-    size = len(vocabulary.table)
+    size, vocabulary = len(vocabulary.table), jax.tree.map(sharding.gathered, vocabulary)
     chances = _chances(size, samples := min(samples, size))
     # Evenly spaced points from one random start draw each token with exactly its chance, and none twice.
     ends = np.append(np.cumsum(chances)[:-1], np.inf)

@@ -115,6 +115,9 @@ class Vmapped(Jitted):
         spread = jax.shard_map(runs, mesh=by_run, in_specs=(each, each, each, P()), out_specs=each, check_vma=False)
         self.run, self._runs = runtime.compiled(spread, donate_argnums=0), NamedSharding(by_run, each)
 
+    def own_rows(self, batch_size: int) -> list[int]:
+        return list(range(batch_size))
+
     def place(self, chunks: list[Batch], batch_size: int) -> Batch:
         return self.join(chunks)
 
