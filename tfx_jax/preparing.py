@@ -16,7 +16,7 @@ from tfx_jax.errors import require
 from tfx_jax.loading import inherit, make_objective, open_stored
 from tfx_jax.objectives.catalog import objective_named
 from tfx_jax.run_config import RunConfig
-from tfx_jax.splits import Part, Validation, describe_data, find_splits
+from tfx_jax.splits import Part, Validation, describe_data, find_splits, fingerprints_of
 from tfx_jax.training.checkpoints import saved_steps
 from tfx_jax.training.program import Program
 from tfx_jax.workdir import LENGTH_KEYS, Record, Workdir, may_differ
@@ -40,7 +40,7 @@ def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdi
     before = folder.resumable(requested) if folder else None
     runtime.start()
     splits = find_splits(requested)
-    fingerprints = {split: [part.corpus.fingerprint for part in parts] for split, parts in splits.items()}
+    fingerprints = fingerprints_of(splits)
     require(
         all(theirs == fingerprints for theirs in hosts.gather(fingerprints)),
         "The hosts' data files differ. Give every host the same files under the same paths.",

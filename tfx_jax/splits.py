@@ -45,6 +45,10 @@ def find_splits(cfg: RunConfig) -> dict[str, list[Part]]:
     return splits
 
 
+def fingerprints_of(splits: dict[str, list[Part]]) -> dict[str, list[str]]:
+    return {split: [part.corpus.fingerprint for part in parts] for split, parts in splits.items()}
+
+
 def describe_data(splits: dict[str, list[Part]]) -> None:
     for corpus, *_ in splits["train"]:
         if corpus.spec in BUILTIN:

@@ -2,12 +2,12 @@
 
 import argparse
 
-from tfx_jax.cli.streams import print_json
-from tfx_jax.loading import export, load
+from tfx_jax.cli.streams import load_model, print_json
+from tfx_jax.loading import export
 
 
 def run(flags: argparse.Namespace) -> None:
-    export(load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor), flags.out)
+    export(load_model(flags), flags.out)
     if flags.json:
         print_json({"out": flags.out})
     else:

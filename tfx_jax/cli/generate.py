@@ -3,19 +3,14 @@
 import argparse
 
 from tfx_jax.cli.flags import decoding_options
-from tfx_jax.cli.streams import one_line, print_json, read_input
-from tfx_jax.loading import load
+from tfx_jax.cli.streams import load_model, one_line, print_json, read_input
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.pipeline.model import Model
 
 
 def run(flags: argparse.Namespace) -> None:
     records = read_input(flags) if flags.input else []
-    model, options, prompts = (
-        load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor),
-        decoding_options(flags),
-        flags.prompt,
-    )
+    model, options, prompts = load_model(flags), decoding_options(flags), flags.prompt
     if flags.input:
         prompts, filled = [record.values[0] for record in records], [r for r in records if r.values[0].strip()]
         written = iter(model.generate([r.values[0] for r in filled], places=[r.place for r in filled], **options))

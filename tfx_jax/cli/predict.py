@@ -4,16 +4,15 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tfx_jax.cli.streams import one_line, print_json, read_input
+from tfx_jax.cli.streams import load_model, one_line, print_json, read_input
 from tfx_jax.data.files import Record, format_of
 from tfx_jax.errors import require
-from tfx_jax.loading import load
 from tfx_jax.objectives.answer import ExtractAnswer
 
 
 def run(flags: argparse.Namespace) -> None:
     require(not (flags.input and flags.pair), "--pair goes with --text. In a file, give two --columns.")
-    model = load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor)
+    model = load_model(flags)
     texts, pairs, places = flags.text, flags.pair, None
     if flags.input:
         if isinstance(model.objective, ExtractAnswer) and format_of(Path(flags.input)) == "json":

@@ -1,4 +1,4 @@
-"""Reading `--input`, and printing results."""
+"""Reading `--model` and `--input`, and printing results."""
 
 import argparse
 import json
@@ -19,6 +19,12 @@ from tfx_jax.data.columns import Layout
 from tfx_jax.data.config import ReadingConfig
 from tfx_jax.data.files import Record
 from tfx_jax.errors import require
+from tfx_jax.loading import load
+from tfx_jax.pipeline.model import Model
+
+
+def load_model(flags: argparse.Namespace) -> Model:
+    return load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor)
 
 
 def read_input(flags: argparse.Namespace, layout: Layout = "input") -> list[Record]:

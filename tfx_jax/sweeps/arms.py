@@ -19,7 +19,7 @@ from tfx_jax.loading import is_inherited, make_objective
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.preparing import Prepared, prepare
 from tfx_jax.run_config import RunConfig, with_overrides
-from tfx_jax.splits import find_splits
+from tfx_jax.splits import find_splits, fingerprints_of
 from tfx_jax.sweeps.experiment import Experiment
 from tfx_jax.training.logs import lower_is_better
 from tfx_jax.training.program import count_parameters
@@ -139,10 +139,7 @@ def _measured(experiment: Experiment, name: str, stages: list[RunConfig], wanted
     return Arm(
         name=name,
         stages=stages,
-        data=[
-            {split: [part.corpus.fingerprint for part in parts] for split, parts in find_splits(stage).items()}
-            for stage in stages
-        ],
+        data=[fingerprints_of(find_splits(stage)) for stage in stages],
         own_length=any(key in _changes(experiment, name)[0] for key in LENGTH_KEYS),
         parameters=run.program.parameters,
         steps=run.program.steps,
