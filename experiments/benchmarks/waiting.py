@@ -49,7 +49,8 @@ def main(data: str) -> None:
                 assert result.returncode == 2 * ("widht" in command), result.stderr.decode()
                 seconds.append(f"{time.perf_counter() - started:.1f}")
             shown = " ".join(word for word in command.split() if "{" not in word)
-            print(f"| `{shown}` | {' | '.join(seconds)} |", flush=True)
+            title = "a misspelt key" if result.returncode else f"`{shown}`"
+            print(f"| {title} | {' | '.join(seconds)} |", flush=True)
 
 
 if __name__ == "__main__":
