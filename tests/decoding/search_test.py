@@ -25,6 +25,9 @@ class Trigrams:
     def step(self, shared, before, tokens):
         return jnp.array(TABLE)[before, tokens], tokens
 
+    def fork(self, before, parents):
+        return jnp.take_along_axis(before.reshape(len(parents), -1), parents, 1).ravel()
+
 
 def limits(rows, least, most):
     return Limits(jnp.full(rows, least), jnp.full(rows, most), jnp.array([END]))

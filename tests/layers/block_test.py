@@ -6,8 +6,8 @@ import pytest
 
 from tests.support import assert_trees_close, build, random_variables
 from tfx_jax.batch import Batch, Sequence
-from tfx_jax.data.examples import Example, RowShape, collate
-from tfx_jax.models.decoder import CachedDecoder
+from tfx_jax.data.examples import Example, RowShape, collate, padded_on_the_left
+from tfx_jax.models.decoder import CachedDecoder, TreeDecoder
 
 # Every value of every switch occurs at least once.
 SWITCHES = {
@@ -107,6 +107,28 @@ def test_cached_decoding_equals_the_full_pass(name, architecture):
     stepwise, full = both(variables, np.stack([example.tokens[-6:] for example in examples], 1))
     for row, example in enumerate(examples):
         np.testing.assert_allclose(stepwise[:, row], full[row, : len(example.tokens)][-6:], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"), [("t5_like", "encoder_decoder"), ("banded_alibi", "prefix_lm"), ("llama_like", "decoder")]
+)
+def test_beams_that_share_a_row_equal_beams_with_rows_of_their_own(name, architecture):
+    objective, variables = model_of(name, architecture)
+    rng = np.random.default_rng(0)
+    prompts = [[objective.prompt(rng.integers(1, 200, n))] for n in (2, 7)]
+    start = padded_on_the_left(collate(prompts, RowShape(9, objective.row_shape.source_length, {})))
+    fed = rng.integers(1, 200, (6, 2 * 3)), rng.integers(0, 3, (6, 2, 3))
+
+    def logits(decoder, start):
+        def step(state, given):
+            logits, state = decoder.step(shared, state, given[0])
+            return decoder.fork(state, given[1]), logits
+
+        shared, state = decoder.start(start, 6)
+        return jax.lax.scan(step, decoder.fork(state, np.zeros((2, 3), int)), fed)[1]
+
+    decoders = TreeDecoder(objective.network, variables, 3), CachedDecoder(objective.network, variables)
+    np.testing.assert_allclose(*jax.jit(lambda start: [logits(one, start) for one in decoders])(start), atol=1e-4)
 
 
 def test_a_window_hides_exactly_the_tokens_beyond_it():

@@ -47,8 +47,7 @@ def beam_search(
         ends = limits.ends(tokens, now.length)
 
         still_open, kept = _best(Beams(histories, jnp.where(ends, -jnp.inf, scores)), width)
-        order = (_take(parents, kept) + width * jnp.arange(rows)[:, None]).ravel()
-        state = jax.tree.map(lambda leaf: leaf[order], state)
+        state = decoder.fork(state, _take(parents, kept))
 
         finishes = ends & (jnp.arange(wanted) < width) & ~now.done[:, None]
         ended = Beams(histories, jnp.where(finishes, scores / (now.length + 1.0) ** cfg.length_penalty, -jnp.inf))
@@ -65,7 +64,7 @@ def beam_search(
         new_history(batch.sequence, new_tokens)[:, None].repeat(width, 1), jnp.full((rows, width), -jnp.inf)
     )
     first = Search(
-        state=jax.tree.map(lambda leaf: leaf.repeat(width, 0), state),
+        state=decoder.fork(state, jnp.zeros((rows, width), int)),
         open=nothing._replace(scores=nothing.scores.at[:, 0].set(0)),
         finished=nothing,
         done=~jnp.asarray(batch.sequence.real[:, -1]),

@@ -21,7 +21,7 @@ TPU_TILE = 128
 def choose(query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Kernel | None:
     """A kernel that computes exactly this view on this machine, if there is one."""
     (_, _, queries, size), keys = query.shape, memory.key.shape[2]
-    if view.bias is not None or view.mask == "prefix":
+    if view.bias is not None or view.lineage is not None or view.mask == "prefix":
         return None
     if runtime.platform() == "tpu":
         mesh = sharding.traced_mesh(query)

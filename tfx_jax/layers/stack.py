@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from tfx_jax import sharding
 from tfx_jax.batch import AllSum, Mask, Sequence, already_summed
@@ -45,12 +45,20 @@ class StackConfig(BlockConfig):
         return self.embedding.width or self.width
 
 
+class Tree(NamedTuple):
+    """How a row's slots relate when it holds several beams."""
+
+    lineage: Bool[Array, "b beams k"]  # The slots of each beam's own text.
+    depths: Int[Array, " k"]  # The slot that each token would have if its beam were alone.
+
+
 class Cache(NamedTuple):
     """Everything that has been decoded so far. Slots that are not written yet count as padding."""
 
     sequence: Sequence
     layers: list[Any]  # Keys and values, or whatever a baseline keeps.
     slot: Int[Array, " b"]  # The first free one; the same in every row.
+    tree: Tree | None = None
 
 
 class _LayerInputs(NamedTuple):
@@ -100,16 +108,17 @@ class Stack(nn.Module):
         """The last hidden states, and the cache with `sequence` appended to it."""
         cfg, length = self.cfg, x.shape[1]
         all_sum = jax.tree_util.Partial(all_sum)  # As a tree with no leaves, it can pass through `remat`.
-        keys, slot = sequence, jnp.int32(0)
+        keys, slot, tree = sequence, jnp.int32(0), None
         if cache is not None:
-            slot = cache.slot[0]
+            slot, tree = cache.slot[0], cache.tree
             keys = jax.tree.map(
                 lambda old, new: jax.lax.dynamic_update_slice_in_dim(old, new, slot, axis=1), cache.sequence, sequence
             )
         # An example's tokens are neighbours, so offsets between slots are offsets between positions.
-        offsets = jnp.arange(keys.tokens.shape[1]) - (slot + jnp.arange(length)[:, None])
+        lineage, depths = tree or (None, jnp.arange(keys.tokens.shape[1]))
+        offsets = depths - jax.lax.dynamic_slice_in_dim(depths, slot, length)[:, None]
         angles = self.positions.angles(sequence.positions, cfg.channels_per_head)
-        view = View(sequence, keys, self.mask, angles=angles, bias=self.positions.bias(offsets))
+        view = View(sequence, keys, self.mask, angles=angles, bias=self.positions.bias(offsets), lineage=lineage)
 
         x = self.at_width(x)
         shifts = self.positions.per_layer(x, sequence.positions, self.num_layers)
@@ -122,7 +131,7 @@ class Stack(nn.Module):
         if cfg.norm.placement == "pre":
             x = self.final_norm(x, sequence.real, all_sum)
         self.sow("trace", "hidden", x)
-        return sharding.keep_rows_split(x), Cache(keys, layers, jnp.full(len(x), slot + length))
+        return sharding.keep_rows_split(x), Cache(keys, layers, jnp.full(len(x), slot + length), tree)
 
     def at_width(self, x: Float[Array, "b t e"]) -> Float[Array, "b t d"]:
         return x if x.shape[-1] == self.cfg.width else self.projection(x)

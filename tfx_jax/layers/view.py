@@ -23,7 +23,9 @@ class View(struct.PyTreeNode):
     window: int | None = struct.field(pytree_node=False, default=None)
     angles: Float[Array, "b q half"] | None = None
     bias: Float[Array, "h q k"] | None = None
+    lineage: Bool[Array, "b q k"] | None = None  # If the queries are beams: the keys that each one descends from.
 
     @property
     def allowed(self) -> Bool[Array, "b 1 q k"]:
-        return visible(self.queries, self.keys, self.mask, self.window)[:, None]
+        allowed = visible(self.queries, self.keys, self.mask, self.window)
+        return (allowed if self.lineage is None else allowed & self.lineage)[:, None]

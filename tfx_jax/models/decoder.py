@@ -10,15 +10,18 @@ from jaxtyping import Float, Int
 
 from tfx_jax.batch import Batch, Sequence
 from tfx_jax.layers.block import Source
-from tfx_jax.layers.stack import Cache
+from tfx_jax.layers.stack import Cache, Tree
 from tfx_jax.models.networks import LanguageModel
 
 # The cache, and the last token's position, segment and type, from which the next token's follow.
 State = tuple[Cache, Sequence]
+_MOST_BEAMS_IN_A_ROW = 16  # Each scores the keys of all, which at some width costs more than copying its own.
 
 
 @dataclass(frozen=True)
 class CachedDecoder:
+    """A row of the cache for each text."""
+
     network: LanguageModel
     variables: dict[str, Any]
 
@@ -34,5 +37,39 @@ class CachedDecoder:
         self, shared: list[Source] | None, state: State, tokens: Int[Array, " b"]
     ) -> tuple[Float[Array, "b v"], State]:
         network, (cache, place) = self.network.bind(self.variables), state
-        hidden, cache = network.backbone.decode(place.replace(tokens=tokens[:, None]), shared, cache)
-        return network.logits(hidden[:, 0]), (cache, place.replace(positions=place.positions + 1))
+        hidden, cache = network.backbone.decode(place.replace(tokens=tokens.reshape(place.tokens.shape)), shared, cache)
+        return network.logits(hidden.reshape(len(tokens), -1)), (cache, place.replace(positions=place.positions + 1))
+
+    def fork(self, state: State, parents: Int[Array, "b k"]) -> State:
+        prompts = jnp.arange(len(parents))[:, None]
+        rows = (parents + prompts * (len(state[1].tokens) // len(parents))).ravel()
+        return jax.tree.map(lambda leaf: leaf[rows], state)
+
+
+@dataclass(frozen=True)
+class TreeDecoder(CachedDecoder):
+    """A row of the cache for each prompt, whose beams are its queries. A fork changes a mask, and moves no keys."""
+
+    beams: int
+
+    def start(self, batch: Batch, new_tokens: int) -> tuple[list[Source] | None, State]:
+        sources, (cache, place) = super().start(batch, new_tokens * self.beams)
+        slots, read = jnp.arange(cache.sequence.tokens.shape[1]), cache.slot[0]
+        depths = jnp.where(slots < read, slots, read + (slots - read) // self.beams)
+        tree = Tree(jnp.tile(slots < read, (len(place.tokens), 1, 1)), depths)
+        return sources, (cache._replace(tree=tree), jax.tree.map(lambda a: a.repeat(self.beams, 1), place))
+
+    def fork(self, state: State, parents: Int[Array, "b k"]) -> State:
+        cache, place = state
+        assert cache.tree is not None
+        inherited = jnp.take_along_axis(cache.tree.lineage, parents[..., None], 1)
+        own_next = jnp.arange(inherited.shape[2]) == cache.slot[0] + jnp.arange(self.beams)[:, None]
+        return cache._replace(tree=cache.tree._replace(lineage=inherited | own_next)), place
+
+
+def decoder_for_beams(network: LanguageModel, variables: dict[str, Any], beams: int) -> CachedDecoder:
+    """The baselines, and perhaps a user's attention, take neighbouring slots for neighbouring tokens."""
+    standard = network.cfg.kind == "transformer" and network.cfg.attention.kind == "standard"
+    if standard and beams <= _MOST_BEAMS_IN_A_ROW:
+        return TreeDecoder(network, variables, beams)
+    return CachedDecoder(network, variables)

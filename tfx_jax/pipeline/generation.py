@@ -20,7 +20,7 @@ from tfx_jax.decoding.beam import beam_search
 from tfx_jax.decoding.config import DecodingConfig
 from tfx_jax.decoding.constraints import EMPTY, Limits
 from tfx_jax.errors import UserError, require
-from tfx_jax.models.decoder import CachedDecoder
+from tfx_jax.models.decoder import CachedDecoder, decoder_for_beams
 from tfx_jax.models.networks import LanguageModel
 from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.causal import NextToken
@@ -185,4 +185,4 @@ def _advance(network: LanguageModel, cfg: DecodingConfig, length: int, variables
 def _search(
     network: LanguageModel, cfg: DecodingConfig, new_tokens: int, variables: Variables, batch: Batch, limits: Limits
 ) -> Any:
-    return beam_search(CachedDecoder(network, variables), cfg, batch, new_tokens, limits)
+    return beam_search(decoder_for_beams(network, variables, cfg.beams), cfg, batch, new_tokens, limits)
