@@ -10,7 +10,7 @@ import torch
 import transformers as hf
 
 import tfx_jax
-from tests.support import byte_tokenizer
+from tests.support import byte_tokenizer, random_model
 from tfx_jax.batch import Batch, Sequence, Target
 from tfx_jax.data.tokenizer_training import Needs
 from tfx_jax.hf import exporting, settings
@@ -27,6 +27,7 @@ BART |= {f"{side}_{key}": n for side in ("encoder", "decoder") for key, n in (("
 SIZES = {
     "GPT2": dict(n_embd=32, n_layer=2, n_head=4, n_positions=32, bos_token_id=2, eos_token_id=2),
     "Llama": ENCODER | dict(num_key_value_heads=2),
+    "Qwen3": ENCODER | dict(num_key_value_heads=2, head_dim=6),
     "T5": T5,
     "Bart": BART,
     "Bert": ENCODER,
@@ -41,6 +42,7 @@ CASES = [
     ("GPT2", "LMHeadModel", {}),
     ("GPT2", "ForTokenClassification", {}),
     ("Llama", "ForCausalLM", {}),
+    ("Qwen3", "ForCausalLM", {}),
     ("T5", "ForConditionalGeneration", {}),
     ("T5", "ForConditionalGeneration", dict(feed_forward_proj="gated-gelu", tie_word_embeddings=False)),
     ("T5", "ForSequenceClassification", {}),
@@ -229,3 +231,16 @@ def test_search_finds_what_transformers_finds(family, head, tmp_path):
             assert job.new == expected.tolist(), search
             ended_early += len(job.new) < 10
     assert ended_early
+
+
+@pytest.mark.parametrize(("qk_norm", "their_class"), [(True, "Qwen3ForCausalLM"), (False, "LlamaForCausalLM")])
+def test_our_own_recipes_export_to_the_same_function(qk_norm, their_class, tmp_path):
+    changes = {"model.feed_forward.activation": "swiglu", "model.attention.qk_norm": qk_norm}
+    ours = random_model("speedrun", changes | {"model.norm.epsilon": 0.1})  # Large, so that a wrong one would show.
+    tfx_jax.export(ours, tmp_path)
+    theirs, text = hf.AutoModelForCausalLM.from_pretrained(tmp_path), "紅樓夢 1234,  isn't\n\n e\u0301"
+    tokens = hf.AutoTokenizer.from_pretrained(tmp_path)(text, return_tensors="pt").input_ids
+    assert type(theirs).__name__ == their_class and tokens[0].tolist() == ours.tokenizer.encode(text)
+    for model in (ours, tfx_jax.load(tmp_path)):
+        logits = model.module.apply(model.variables, Sequence.of(tokens.numpy()))
+        np.testing.assert_allclose(logits, theirs(tokens).logits.detach(), atol=1e-4)

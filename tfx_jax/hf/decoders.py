@@ -1,8 +1,10 @@
-"""GPT-2 and Llama."""
+"""GPT-2, Llama and Qwen3."""
 
+import dataclasses
 from typing import Any
 
 from tfx_jax.hf.table import ACTIVATIONS, Family, Key, Tensor, attention, conv1d, embedding, linear, norm
+from tfx_jax.layers.attention import QK_NORM_EPSILON
 from tfx_jax.models.config import ModelConfig
 
 _LAYER = "backbone/decoder/layer_{}"
@@ -107,4 +109,33 @@ LLAMA = Family(
     copies={"lm_head.weight": "embed_tokens.weight"},
     buffers=r".*rotary_emb\.inv_freq",
     normalise=_flat_rope,
+)
+
+
+def _qwen3(objective: str, cfg: ModelConfig) -> list[Tensor]:
+    """All their norms have one epsilon. An RMSNorm is the same if its input and its epsilon's root grow alike."""
+    gain = (cfg.norm.epsilon / QK_NORM_EPSILON) ** 0.5
+
+    def scaled(tensor: Tensor) -> Tensor:
+        if not tensor.theirs.endswith(("q_proj.weight", "k_proj.weight")):
+            return tensor
+        return tensor._replace(to_ours=lambda array: [array.T / gain], to_theirs=lambda array: array.T * gain)
+
+    return [
+        *map(scaled, _llama(objective, cfg)),
+        *norm(f"{_LAYER}/attention/query_norm", ".layers.{}.self_attn.q_norm"),
+        *norm(f"{_LAYER}/attention/key_norm", ".layers.{}.self_attn.k_norm"),
+    ]
+
+
+QWEN3 = dataclasses.replace(
+    LLAMA,
+    model_type="qwen3",
+    switches={"model.attention.qk_norm": True},
+    classes={"Qwen3ForCausalLM": "causal"},
+    keys={name: key for name, key in LLAMA.keys.items() if not name.endswith("_bias")}
+    | {"head_dim": Key("head_size", 128), "max_position_embeddings": Key("max_length", 32768)},
+    fixed={**LLAMA.fixed, "attention_bias": False, "use_sliding_window": False},
+    harmless="layer_types max_window_layers sliding_window",  # They act only with use_sliding_window.
+    tensors=_qwen3,
 )

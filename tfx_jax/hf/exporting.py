@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
-from flax.traverse_util import flatten_dict
+from flax.traverse_util import flatten_dict, unflatten_dict
 
 from tfx_jax import config
 from tfx_jax.console import say
@@ -19,6 +19,7 @@ from tfx_jax.decoding.config import DecodingConfig
 from tfx_jax.errors import UserError, require
 from tfx_jax.hf import settings
 from tfx_jax.hf.table import Family
+from tfx_jax.layers.norms import Norm
 from tfx_jax.models.config import ModelConfig
 
 _WRITES_TEXT = ("causal", "seq2seq")
@@ -35,6 +36,7 @@ class Export(NamedTuple):
 
 def write(model: Export, out: Path) -> None:
     require(not out.exists() or (out.is_dir() and not any(out.iterdir())), f"{out}: is not empty. Give a new folder.")
+    model = _with_embedding_norm_folded(model)
     family, theirs = closest_family(model)
     tensors = their_tensors(family, model, theirs["architectures"][0])
     tokenizer = model.tokenizer if model.head == "causal" else model.tokenizer.with_frames()
@@ -112,6 +114,18 @@ def their_tensors(family: Family, model: Export, architecture: str) -> dict[str,
         say("Exporting the discriminator. The generator stays in the run.")
     require(left == generator, f"`transformers` has no place for: {', '.join(sorted(left - generator)[:8])}.")
     return tensors
+
+
+def _with_embedding_norm_folded(model: Export) -> Export:
+    """Their decoders have no norm on embeddings. One that reads nothing but a row of the table can go into it."""
+    cfg, embedding = model.cfg, model.cfg.embedding
+    alone = cfg.positions.kind == "rotary" and not (embedding.types or embedding.scale or cfg.head.tied)
+    if not (embedding.norm and alone and cfg.architecture == "decoder"):
+        return model
+    params = unflatten_dict(flatten_dict(model.variables["params"]))
+    tokens, weights = params["backbone"]["tokens"], params["backbone"]["decoder"].pop("embedding_norm")
+    tokens["embedding"] = Norm(cfg.norm, cfg.bias).apply({"params": weights}, tokens["embedding"])
+    return model._replace(cfg=config.replace(cfg, {"embedding.norm": False}), variables={"params": params})
 
 
 def _differences(family: Family, theirs: dict[str, Any], cfg: ModelConfig, head: str, relates: bool) -> list[str]:

@@ -7,7 +7,7 @@ from tfx_jax import config
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.decoding.config import DecodingConfig
 from tfx_jax.errors import UserError, require
-from tfx_jax.hf.decoders import GPT2, LLAMA
+from tfx_jax.hf.decoders import GPT2, LLAMA, QWEN3
 from tfx_jax.hf.encoder_decoders import BART, T5
 from tfx_jax.hf.encoders import ALBERT, BERT, DISTILBERT, ELECTRA, ROBERTA, XLM_ROBERTA
 from tfx_jax.hf.table import Family, Key
@@ -15,7 +15,10 @@ from tfx_jax.models.config import ModelConfig
 from tfx_jax.models.presets import PRESETS
 
 # In the order in which export tries them.
-FAMILIES = {f.model_type: f for f in (GPT2, LLAMA, T5, BART, ROBERTA, XLM_ROBERTA, BERT, DISTILBERT, ALBERT, ELECTRA)}
+FAMILIES = {
+    family.model_type: family
+    for family in (GPT2, LLAMA, QWEN3, T5, BART, ROBERTA, XLM_ROBERTA, BERT, DISTILBERT, ALBERT, ELECTRA)
+}
 
 _FIXED = {
     "is_decoder": False,
