@@ -37,17 +37,20 @@ class Stored(NamedTuple):
     read_variables: Callable[[Mesh], Variables]
 
 
-def load(model: str | os.PathLike[str], *, fsdp: int | None = None, tensor: int | None = None) -> Model:
+def load(
+    model: str | os.PathLike[str], *, fsdp: int | None = None, tensor: int | None = None, dtype: str | None = None
+) -> Model:
     """A run's workdir, `DIR@STEP` for one of its checkpoints, a Hugging Face folder, or `hf:ID[@REVISION]`.
 
-    Its parameters are split as they were in training if the devices allow it, or as `fsdp` and `tensor` say.
+    Its parameters are split as they were in training if the devices allow it, or as `fsdp` and `tensor` say. A `dtype`
+    replaces its own `model.dtype`.
     """
     stored = open_stored(os.fspath(model))
     runtime.start()
     split = stored.config.parallel
     if fsdp or tensor or jax.device_count() % (split.fsdp * split.tensor):
         split = ParallelConfig(fsdp=fsdp or 1, tensor=tensor or 1)
-    cfg = dataclasses.replace(stored.config, parallel=split)
+    cfg = config.replace(dataclasses.replace(stored.config, parallel=split), {"model.dtype": dtype} if dtype else {})
     with runtime.out_of_memory_means("On several devices, split the model with --fsdp or --tensor."):
         return as_model(cfg, make_objective(cfg, stored.tokenizer), stored.read_variables(split.mesh))
 

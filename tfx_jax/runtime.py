@@ -75,12 +75,12 @@ def cores() -> int:
 
 def default_dtype() -> str:
     """bfloat16 wherever the hardware multiplies in it."""
-    return "bfloat16" if platform() == "tpu" or has_cudnn_attention() else "float32"
+    return "bfloat16" if platform() == "tpu" or _is_ampere_or_later() else "float32"
 
 
-def has_cudnn_attention() -> bool:
-    device = jax.local_devices()[0]
-    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
+def uses_cudnn_attention() -> bool:
+    """Only on request, until tests/layers/fast_paths_test.py has passed on a GPU."""
+    return os.environ.get("TFX_JAX_CUDNN") == "1" and _is_ampere_or_later()
 
 
 def compiler_options() -> dict[str, Any]:
@@ -113,6 +113,11 @@ def peak_flops() -> float | None:
     """Of all devices together, or None where it is not known."""
     peak = _PEAK_FLOPS.get(jax.devices()[0].device_kind)
     return peak and peak * jax.device_count()
+
+
+def _is_ampere_or_later() -> bool:
+    device = jax.local_devices()[0]
+    return device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 8
 
 
 def _has_nvidia_gpu() -> bool:

@@ -10,8 +10,8 @@ import scipy.special
 
 from tests.support import assert_trees_close, build, random_variables
 from tfx_jax import runtime
-from tfx_jax.batch import Sequence, Target
-from tfx_jax.layers import fp8, kernels, vocabulary
+from tfx_jax.batch import Target
+from tfx_jax.layers import fp8, vocabulary
 from tfx_jax.layers.dense import InitConfig
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm, NormConfig
@@ -97,31 +97,13 @@ def test_sampled_softmax_is_exact_with_every_token_and_estimates_the_normaliser_
     assert losses.std() > 0.05 and np.exp(losses).mean() == pytest.approx(np.exp(full), rel=0.03)
 
 
-def test_the_fused_call_computes_the_layer_and_is_chosen_only_when_it_can(monkeypatch):
-    """cuDNN needs a GPU, so this runs the same call on XLA's implementation of it."""
-    calls, fused = [], kernels.cudnn
-    changes = {"model.dtype": "bfloat16", "model.attention.kv_heads": 1, "model.num_layers": 1}
-    sequence = Sequence.of(RNG.integers(0, 200, (2, 8)))
-
-    def value_and_gradient(changes, sequence=sequence):
-        objective = build("llama", changes)
-        return jax.jit(jax.value_and_grad(lambda v: jnp.square(objective.network.apply(v, sequence)).mean()))(
-            random_variables(objective)
-        )
-
-    plain = value_and_gradient(changes)
-    monkeypatch.setattr(runtime, "has_cudnn_attention", lambda: True)
-    monkeypatch.setattr(kernels, "cudnn", lambda *arguments: calls.append(1) or fused(*arguments, "xla"))
-    assert_trees_close(value_and_gradient(changes), plain, atol=0.02, rtol=0.05)
-    assert calls
-
-    refused = [({"model.attention.window": 2}, False), ({"model.positions.kind": "alibi"}, False), ({}, True)]
-    for extra, packed in refused:
-        objective = build("llama", changes | extra)
-        variables = random_variables(objective)
-        calls.clear()
-        jax.eval_shape(objective.network.apply, variables, sequence.replace(packed=packed))
-        assert not calls
+def test_logits_are_rounded_to_bfloat16_only_in_training():
+    objective = build("gpt2", {"model.dtype": "bfloat16"})
+    variables, hidden = random_variables(objective), jnp.asarray(normal(3, 16), jnp.bfloat16)
+    table = jnp.asarray(variables["params"]["backbone"]["tokens"]["embedding"], jnp.bfloat16)
+    exact = np.float64(hidden) @ np.float64(table).T
+    training, using = (objective.network.bind(variables, rngs=keys) for keys in ({"dropout": jax.random.key(0)}, {}))
+    assert np.abs(using.logits(hidden) - exact).max() < 1e-5 < np.abs(training.logits(hidden) - exact).max() < 0.05
 
 
 def test_fp8_products_and_their_gradients_are_near_the_exact_ones_at_any_scale():

@@ -51,6 +51,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
             )
             for axis in ("fsdp", "tensor"):
                 flags.add_argument(f"--{axis}", type=int, metavar="N", help=f"splits the model as parallel.{axis} does")
+            flags.add_argument("--dtype", choices=["float32", "bfloat16"], help="to compute in, as model.dtype says")
         flags.add_argument(
             "--import", dest="imports", action="append", default=[], metavar="MODULE", help="lets stored models use it"
         )

@@ -24,7 +24,7 @@ from tfx_jax.pipeline.model import Model
 
 
 def load_model(flags: argparse.Namespace) -> Model:
-    return load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor)
+    return load(flags.model, fsdp=flags.fsdp, tensor=flags.tensor, dtype=flags.dtype)
 
 
 def read_input(flags: argparse.Namespace, layout: Layout = "input") -> list[Record]:

@@ -1,5 +1,6 @@
 """Multi-head attention (Vaswani et al. 2017, section 3.2) and its grouped-query form (Ainslie et al. 2023)."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -12,13 +13,15 @@ from jaxtyping import Bool, Float
 
 from tfx_jax.components import component
 from tfx_jax.config import OR_OWN, Count, Natural, Rate
-from tfx_jax.layers import kernels
+from tfx_jax.layers import kernels, long_rows
 from tfx_jax.layers.dense import Dense
 from tfx_jax.layers.dropout import dropout
 from tfx_jax.layers.norms import Norm, NormConfig
 from tfx_jax.layers.positions import rotate
 from tfx_jax.layers.scoring import Score, ScoreKind, by_group
 from tfx_jax.layers.view import KeysValues, View
+
+QK_NORM_EPSILON = 1e-6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,7 @@ class Attention(nn.Module):
         self.query = self.dense(self.num_heads * self.head_size, gain=self.query_gain)
         self.key, self.value = self.dense(kv_width), self.dense(kv_width)
         self.out = self.dense(self.width, gain=self.output_gain)
-        self.query_norm, self.key_norm = (Norm(NormConfig(kind="rms", epsilon=1e-6)) for _ in range(2))
+        self.query_norm, self.key_norm = (Norm(NormConfig(kind="rms", epsilon=QK_NORM_EPSILON)) for _ in range(2))
         self.score = Score(self.cfg.score)
 
     def keys_values(self, x: Float[Array, "b k d"], angles: Float[Array, "b k half"] | None = None) -> KeysValues:
@@ -67,10 +70,9 @@ class Attention(nn.Module):
 
     def __call__(self, x: Float[Array, "b q d"], memory: KeysValues, view: View) -> Float[Array, "b q d"]:
         query = self._heads(self.query(x), self.query_norm, view.angles)
-        if kernel := self._kernel(query, memory, view):
-            mixed = kernel(query, memory, view, self.head_size**-0.5 if self.cfg.score == "scaled_dot" else 1.0)
-        else:
-            mixed = self.mix(query, memory, view)
+        # The shortcuts know nothing of a subclass's changes, and never show their weights.
+        as_written = type(self) is not Attention or self.is_mutable_collection("trace")
+        mixed = (self.mix if as_written else self._mix_quickly)(query, memory, view)
         return self.out(mixed.swapaxes(1, 2).reshape(*x.shape[:2], -1))
 
     def mix(self, query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Float[Array, "b h q c"]:
@@ -95,11 +97,12 @@ class Attention(nn.Module):
             x = norm(x)
         return x if angles is None else rotate(x, angles)
 
-    def _kernel(self, query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> kernels.Kernel | None:
-        """A fused kernel knows neither other scores nor a subclass's changes, and never shows its weights."""
-        plain = type(self) is Attention and self.cfg.score in ("scaled_dot", "dot")
-        needs_weights = (self.dropout and self.has_rng("dropout")) or self.is_mutable_collection("trace")
-        return kernels.choose(query, memory, view) if plain and not needs_weights else None
+    def _mix_quickly(self, query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Float[Array, "b h q c"]:
+        fusable = self.cfg.score in ("scaled_dot", "dot") and not (self.dropout and self.has_rng("dropout"))
+        if fusable and (kernel := kernels.choose(query, memory, view)):
+            return kernel(query, memory, view, self.head_size**-0.5 if self.cfg.score == "scaled_dot" else 1.0)
+        mix = nn.remat(Attention.mix) if long_rows.recomputes_weights(memory) else Attention.mix
+        return long_rows.in_blocks(functools.partial(mix, self), query, memory, view)
 
 
 @jax.custom_jvp

@@ -21,25 +21,26 @@ TPU_TILE = 128
 def choose(query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Kernel | None:
     """A kernel that computes exactly this view on this machine, if there is one."""
     (_, _, queries, size), keys = query.shape, memory.key.shape[2]
-    if view.bias is not None or view.lineage is not None or view.mask == "prefix":
+    # Splash takes no bias, and JAX 0.10 drops the gradient of one that goes to cuDNN with a mask.
+    if view.bias is not None or view.lineage is not None:
         return None
     if runtime.platform() == "tpu":
-        mesh = sharding.traced_mesh(query)
-        even = mesh is None or not (
-            len(query) % sharding.row_shards(mesh) or memory.key.shape[1] % mesh.shape["tensor"]
-        )
-        return splash if even and queries % TPU_TILE == keys % TPU_TILE == 0 else None
-    plain_mask = view.mask == "causal" and not view.keys.packed and view.window is None
-    fits = query.dtype == jnp.bfloat16 and size in range(8, 129, 8) and queries % 2 == 0
-    return cudnn if plain_mask and fits and runtime.has_cudnn_attention() else None
+        tiled = queries % TPU_TILE == keys % TPU_TILE == 0
+        return splash if tiled and view.mask != "prefix" and _splits_evenly(query, memory) else None
+    fits = query.dtype == jnp.bfloat16 and size in range(8, 129, 8) and queries % 2 == keys % 2 == 0
+    return cudnn if fits and runtime.uses_cudnn_attention() else None
 
 
 def cudnn(
-    query: Float[Array, "b h t c"], memory: KeysValues, view: View, scale: float, implementation: Any = "cudnn"
-) -> Float[Array, "b h t c"]:
+    query: Float[Array, "b h q c"], memory: KeysValues, view: View, scale: float, implementation: Any = "cudnn"
+) -> Float[Array, "b h q c"]:
+    causal, mask = view.mask == "causal" and query.shape[2] == memory.key.shape[2], None
+    if not causal or view.keys.packed or view.window is not None:
+        # Padding may see anything, so that no row is empty. Under `vmap`, JAX needs a mask for each head.
+        mask = (view.allowed | ~view.queries.real[:, None, :, None]).repeat(query.shape[1], 1)
     by_position: Any = (x.swapaxes(1, 2) for x in (query, *memory))  # XLA cancels these against the layer's own.
-    mixed = jax.nn.dot_product_attention(*by_position, scale=scale, is_causal=True, implementation=implementation)
-    return mixed.swapaxes(1, 2)
+    options = dict(mask=mask, scale=scale, is_causal=causal, implementation=implementation)
+    return jax.nn.dot_product_attention(*by_position, **options).swapaxes(1, 2)
 
 
 def splash(
@@ -66,3 +67,8 @@ def splash(
         spread = functools.partial(jax.shard_map, mesh=mesh, out_specs=heads, check_vma=False)
         attend = spread(on_one_device, in_specs=(heads, heads, P(sharding.ROWS)))
     return attend(query * scale, memory, tpu.SegmentIds(*map(jnp.asarray, (view.queries.segments, view.keys.segments))))
+
+
+def _splits_evenly(query: Float[Array, "b h q c"], memory: KeysValues) -> bool:
+    mesh = sharding.traced_mesh(query)
+    return mesh is None or len(query) % sharding.row_shards(mesh) == memory.key.shape[1] % mesh.shape["tensor"] == 0

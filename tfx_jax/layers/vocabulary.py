@@ -25,12 +25,15 @@ class Vocabulary(struct.PyTreeNode):
     table: Float[Array, "v e"]
     bias: Float[Array, " v"] | None = None
     cap: float | None = struct.field(pytree_node=False, default=None)
+    # Training takes logits in the computing precision, for speed. In bfloat16 that moves GPT-2's perplexity by 1%.
+    rounded: bool = struct.field(pytree_node=False, default=False)
 
     def logits(self, x: Float[Array, "... e"], tile: int = 1) -> Float[Array, "... v"]:
         """With a `tile`, columns are added up to a multiple of it, and their probability is exactly 0."""
         size = len(self.table)
         table = jnp.pad(self.table.astype(x.dtype), ((0, -size % tile), (0, 0)))
-        logits = jnp.einsum("ne,ve->nv", x.reshape(-1, x.shape[-1]), table).astype(jnp.float32)
+        rows, dtype = x.reshape(-1, x.shape[-1]), x.dtype if self.rounded else jnp.float32
+        logits = jnp.einsum("ne,ve->nv", rows, table, preferred_element_type=dtype).astype(jnp.float32)
         if self.bias is not None:
             logits += jnp.pad(self.bias, (0, -size % tile))
         if self.cap is not None:

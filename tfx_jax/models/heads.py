@@ -34,7 +34,7 @@ class VocabularyHead(nn.Module):
             std = 0.0 if cfg.init.outputs == "zero" else cfg.init.std
             table = self.param("embedding", nn.initializers.normal(std), (size, x.shape[-1]))
         bias = self.param("bias", nn.initializers.zeros, (size,)) if head.bias else None
-        return x, Vocabulary(jnp.asarray(table), bias, head.logit_cap)
+        return x, Vocabulary(jnp.asarray(table), bias, head.logit_cap, rounded=self.has_rng("dropout"))
 
 
 class Pooler(nn.Module):

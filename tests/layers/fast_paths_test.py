@@ -1,0 +1,112 @@
+"""Attention's shortcuts against attention as the paper writes it. On an NVIDIA GPU these run cuDNN itself."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import tfx_jax
+from tests.support import assert_trees_close, build, random_variables
+from tfx_jax import runtime
+from tfx_jax.data.examples import Example, RowShape, collate
+from tfx_jax.layers import kernels
+
+ONE_LAYER = {"model.num_layers": 1, "data.length": 320}
+AS_WRITTEN = {"model.attention.kind": f"{__name__}:AsWritten"}
+
+
+class AsWritten(tfx_jax.Attention):
+    """A subclass takes no shortcut."""
+
+
+def rows(objective, length, packed):
+    """Each ends in padding, and one is nothing else."""
+    rng, source = np.random.default_rng(0), objective.setting.model.has_source
+
+    def example(size):
+        tokens = rng.integers(5, 200, (2, size))
+        return Example(tokens[0], {}, np.arange(size) > size // 3, tokens[1, 2:] if source else None)
+
+    sizes = [[length // 2 + 3, length // 3] if packed else [length - 5], [length - 2], []]
+    return collate([list(map(example, row)) for row in sizes], RowShape(length, (length - 2) * source, {}, packed))
+
+
+def outputs_and_gradients(objective, batch):
+    def outputs(variables):
+        hidden = objective.network.bind(variables).backbone(batch.sequence, batch.source)
+        return jnp.where(batch.sequence.real[..., None], hidden.astype(jnp.float32), 0)
+
+    def both(variables):
+        values, back = jax.vjp(outputs, variables)
+        return values, back(jax.random.normal(jax.random.key(0), values.shape))
+
+    return jax.jit(both)(random_variables(objective))
+
+
+def relative_errors(found, expected):
+    pairs = zip(*([np.ravel(leaf) for leaf in jax.tree.leaves(part)] for part in (found, expected)), strict=True)
+    ours, theirs = map(np.concatenate, zip(*pairs, strict=True))
+    return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "packed"),
+    [
+        ("llama", {"model.attention.kv_heads": 1}, False),
+        ("gpt2", {"model.attention.window": 5}, True),
+        ("gpt2", {"model.architecture": "prefix_lm", "objective.name": "prefix_lm"}, True),
+        ("bert", {}, False),
+        ("bart", {}, True),
+    ],
+)
+def test_the_fused_kernel_computes_each_family_in_bfloat16(preset, changes, packed, monkeypatch):
+    monkeypatch.setenv("TFX_JAX_CUDNN", "1")
+    calls, fused = [], kernels.cudnn
+    if not runtime.uses_cudnn_attention():  # The same call then goes to XLA's implementation of it.
+        fused = functools.partial(fused, implementation="xla")
+        monkeypatch.setattr(runtime, "uses_cudnn_attention", lambda: True)
+    monkeypatch.setattr(kernels, "cudnn", lambda *arguments: calls.append(1) or fused(*arguments))
+    quick = build(preset, ONE_LAYER | changes | {"model.dtype": "bfloat16"})
+    plain = build(preset, ONE_LAYER | changes | AS_WRITTEN | {"model.dtype": "float32"})
+    found, expected = (outputs_and_gradients(objective, rows(plain, 24, packed)) for objective in (quick, plain))
+    assert calls and max(map(relative_errors, found, expected)) < 0.06  # Rounding alone gives up to 0.04.
+
+
+@pytest.mark.parametrize("changes", [{"model.positions.kind": "relative"}, {"model.attention.dropout": 0.1}])
+def test_no_kernel_is_given_a_bias_or_dropout(changes, monkeypatch):
+    monkeypatch.setattr(runtime, "uses_cudnn_attention", lambda: True)
+    monkeypatch.setattr(kernels, "cudnn", lambda query, *_: jnp.full_like(query, np.nan))
+    objective = build("gpt2", ONE_LAYER | changes | {"model.dtype": "bfloat16"})
+    apply = functools.partial(objective.network.apply, rngs={"dropout": jax.random.key(0)})
+    assert np.isfinite(jax.jit(apply)(random_variables(objective), rows(objective, 24, False).sequence)).all()
+
+
+@pytest.mark.parametrize("changes", [{"model.positions.kind": "relative"}, {"model.attention.window": 70}])
+def test_long_rows_in_blocks_equal_whole_ones(changes):
+    changes = ONE_LAYER | changes | {"model.dtype": "float32", "model.attention.kv_heads": 1}
+    quick, plain = build("gpt2", changes), build("gpt2", changes | AS_WRITTEN)
+    with jax.default_matmul_precision("highest"):
+        results = [outputs_and_gradients(objective, rows(plain, 300, True)) for objective in (quick, plain)]
+    assert_trees_close(*results, atol=2e-4)
+
+
+def test_an_accelerator_keeps_no_weights_of_long_rows_and_gets_the_same_gradients(monkeypatch):
+    objective = build("t5", {"model.num_layers": 1, "data.length": 520, "model.dropout": 0.1, "model.dtype": "float32"})
+    variables, batch = random_variables(objective), rows(objective, 520, True)
+
+    def on(platform):
+        def loss(variables):
+            logits = objective.network.apply(variables, batch.sequence, batch.source, rngs={"dropout": key})
+            return jnp.square(logits).mean()
+
+        key = jax.random.key(0)
+        monkeypatch.setattr(runtime, "platform", lambda: platform)
+        kept = jax.tree.leaves(jax.eval_shape(lambda variables: jax.vjp(loss, variables)[1], variables))
+        weights = [leaf for leaf in kept if leaf.ndim == 4 and min(leaf.shape[2:]) > 100]
+        return weights, jax.jit(jax.grad(loss))(variables)
+
+    (kept, expected), (none, found) = on("cpu"), on("gpu")
+    assert kept and not none
+    assert_trees_close(found, expected)
