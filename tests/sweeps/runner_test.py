@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import linecache
 import shutil
 
 import jax
@@ -62,6 +63,31 @@ def test_only_what_is_new_or_changed_runs_and_another_commit_is_flagged(swept, t
     notes = tfx_jax.sweep(more, moved).notes
     assert titles == ["plain, seed 3, rate 0.02", *(f"crippled, seed {seed}, rate 1e-08" for seed in range(4))]
     assert "plain reuses runs from another commit (01234567)." in notes
+
+
+def test_a_run_is_new_if_a_period_chooses_its_model_or_a_file_behind_its_class_changes(texts, tmp_path, monkeypatch):
+    def name(changes):
+        (arm,) = make_arms(sweep_of("gpt2", texts, {"arm": changes}), "")
+        return jobs.Job(tmp_path, arm, 0, 0, 1.0, None).name
+
+    assert name({}) == name({"train.eval_every": 2, "train.checkpoint_every": 2})
+    for rule, period in (({"train.best_metric": "loss"}, "eval"), ({"train.average_last": 2}, "checkpoint")):
+        assert name(rule) != name(rule | {f"train.{period}_every": 2})
+
+    files = {
+        "top": "from middle import Base\nclass Mine(Base): pass",
+        "middle": "import tfx_jax\nfrom bottom import K\nclass Base(tfx_jax.Attention):\n def k(self): return K",
+        "bottom": "K = 1",
+    }
+    for module, text in files.items():
+        (tmp_path / f"{module}.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    names = [name({"model.attention.kind": "top:Mine"}) for _ in range(2)]
+    for module in ("middle", "bottom"):
+        (tmp_path / f"{module}.py").write_text(files[module] + " + 1")
+        linecache.clearcache()
+        names.append(name({"model.attention.kind": "top:Mine"}))
+    assert names[0] == names[1] and len(set(names)) == 3
 
 
 def test_runs_that_train_in_one_program_give_what_they_would_alone(swept, tmp_path):

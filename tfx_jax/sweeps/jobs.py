@@ -1,12 +1,10 @@
 """One run of a sweep: where it lives, how it stands, and training several."""
 
 import functools
-import inspect
-import linecache
 import math
 import re
 import traceback
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,6 +20,7 @@ from tfx_jax.run import train_all
 from tfx_jax.run_config import RunConfig
 from tfx_jax.sweeps.arms import Arm
 from tfx_jax.sweeps.experiment import Protocol
+from tfx_jax.sweeps.own_code import own_code
 from tfx_jax.training.optimizers import RATES
 from tfx_jax.workdir import Workdir, may_differ
 
@@ -36,6 +35,7 @@ class Job:
     seed: int
     factor: float | None  # Of the learning rate. None while the choice is open.
     parent: "Job | None"
+    _known: dict[str, Any] = field(default_factory=dict, compare=False)  # Its summary, once it has one.
 
     @functools.cached_property
     def cfg(self) -> RunConfig:
@@ -54,7 +54,7 @@ class Job:
             decisive["init"] = (self.cfg.init, Workdir(self.cfg.init).summary())
         if Path(self.cfg.data.tokenizer).exists():
             decisive["data.tokenizer"] = self.arm.tokenizer
-        digest = fingerprint_of(decisive, self.arm.data[self.stage], _own_code(self.arm.stages[: self.stage + 1]))
+        digest = fingerprint_of(decisive, self.arm.data[self.stage], own_code(self.arm.stages[: self.stage + 1]))
         stage = f"stage{self.stage + 1}-" * (len(self.arm.stages) > 1)
         return f"{folder_name(self.arm)}/{stage}seed{self.seed}-{digest[:8]}"
 
@@ -80,7 +80,7 @@ class Job:
             return self.parent.status
         if self.factor is None:
             return "pending"
-        return "finished" if self.folder.summary() else self.failure.get("status", "pending")
+        return "finished" if self._summary() else self.failure.get("status", "pending")
 
     @property
     def failure(self) -> dict[str, Any]:
@@ -88,18 +88,28 @@ class Job:
 
     def score(self, name: str) -> float | None:
         """`valid/NAME`, a test metric, or a key of the summary."""
-        summary = self.folder.summary() if self.status == "finished" else None
-        if summary is None:
+        if self.status != "finished":
             return None
+        summary = self._summary()
         split, _, metric = name.partition("/")
         value = summary[split].get(metric) if split == "valid" else summary["test"].get(name, summary.get(name))
         return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+    def _summary(self) -> dict[str, Any]:
+        if not self._known:
+            self._known.update(self.folder.summary() or {})
+        return self._known
 
 
 def changed_keys(cfg: RunConfig) -> dict[str, Any]:
     """Against the defaults, so that a key that a later release adds changes no hash."""
     defaults = config.flatten(RunConfig())
-    return {key: value for key, value in config.flatten(cfg).items() if value != defaults[key] and not may_differ(key)}
+    choosing = {"train.eval_every": cfg.train.best_metric, "train.checkpoint_every": cfg.train.average_last > 1}
+    return {
+        key: value
+        for key, value in config.flatten(cfg).items()
+        if value != defaults[key] and (choosing.get(key) or not may_differ(key))
+    }
 
 
 def folder_name(arm: Arm) -> str:
@@ -172,15 +182,3 @@ def _most_that_fit(job: Job) -> int:
         return 1  # Its own attempt will record why.
     room = (jax.devices()[0].memory_stats() or {}).get("bytes_limit", 0)
     return jax.device_count() * min(room // (2 * needed), 64)
-
-
-def _own_code(stages: list[RunConfig]) -> list[str]:
-    """The files, or the cells of a notebook, that hold the user's classes."""
-    sources = []
-    for cfg in stages:
-        for kind in (cfg.model.positions.scheme, cfg.model.attention.module, cfg.objective.kind):
-            if not kind.__module__.startswith("tfx_jax."):
-                methods = [inspect.unwrap(value) for value in vars(kind).values() if inspect.isfunction(value)]
-                sources += ["".join(linecache.getlines(method.__code__.co_filename)) for method in methods]
-                sources.append(repr({k: v for k, v in vars(kind).items() if isinstance(v, int | float)}))
-    return sources
