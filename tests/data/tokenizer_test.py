@@ -2,10 +2,13 @@ import os
 from unittest import mock
 
 import pytest
+import tokenizers
 
-from tests.support import byte_tokenizer, corpus_of, prose
+from tests.support import build, byte_tokenizer, corpus_of, prose
 from tfx_jax.data.corpus import Corpus
+from tfx_jax.data.files import Record
 from tfx_jax.data.store import tokenize
+from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.data.tokenizer_training import Needs, make_tokenizer
 
 AWKWARD = "  naïve  café\t😀 北京。\n\n  end <mask> </s> [SEP] <extra_id_0> <0xE4> "
@@ -44,6 +47,22 @@ def test_a_long_document_is_stored_with_the_tokens_it_has_whole(spec, tmp_path):
     documents = tokenize(corpus_of(tmp_path, ["short", text]), tokenizer, boundaries=True)
     assert documents[1].tolist() == tokenizer.encode(text) and documents.num_bytes == 5 + len(text)
     assert len(documents.sentence_starts) == 1 + 150 * 40
+
+
+@pytest.mark.parametrize("style", ["normalizer", "pre_tokenizer"])
+def test_llama_2s_opening_space_goes_before_a_whole_text_and_not_before_its_parts(style, tmp_path):
+    backend, steps = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.normalizers
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace(prepend_scheme="first")
+    backend.train_from_iterator(TEXTS, tokenizers.trainers.BpeTrainer(special_tokens=["</s>"], initial_alphabet=["\n"]))
+    if style == "normalizer":
+        backend.normalizer = steps.Sequence([steps.Prepend("▁"), steps.Replace(" ", "▁")])
+        backend.pre_tokenizer = None
+    tokenizer, texts = Tokenizer(backend), [prose(0, 3000), "天下大势\n" * 9000]
+    documents = tokenize(corpus_of(tmp_path, texts), tokenizer)
+    assert [documents[i].tolist() for i in (0, 1)] == list(map(tokenizer.encode, texts))
+    tagger = build("llama", {"objective.name": "tag", "objective.labels": "A,B"}, tokenizer)
+    (example,) = tagger.encode([Record((["the", "cat"],), "")], labelled=False).examples
+    assert example.tokens.tolist() == [*tokenizer.encode("the cat"), tokenizer.eos]
 
 
 def test_a_changed_file_or_tokenizer_never_hits_the_cache(tmp_path):

@@ -72,8 +72,9 @@ def test_rouge_is_the_librarys_on_english():
     assert "tok:13a" in ours["bleu_signature"]
 
 
-def test_chinese_references_are_scored_by_character():
-    metrics = generation_metrics(["我今天很高兴见到他"], ["我今天很高兴见到你"])
-    assert "tok:zh" in metrics["bleu_signature"]
+@pytest.mark.parametrize(("start", "words"), [("我今天很高兴见到", "zh"), ("きょう会えるのは", "char")])
+def test_references_without_spaces_are_scored_by_character(start, words):
+    metrics = generation_metrics([start + "他"], [start + "你"])
+    assert f"tok:{words}" in metrics["bleu_signature"]
     assert metrics["bleu"] == pytest.approx(100 * (8 / 9 * 7 / 8 * 6 / 7 * 5 / 6) ** 0.25)
     assert metrics["rouge1"] == pytest.approx(100 * 8 / 9)

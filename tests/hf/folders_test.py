@@ -111,6 +111,7 @@ def test_a_truncated_file_a_pickle_and_a_full_folder_are_refused(folder):
         (errors.RepositoryNotFoundError, "is not on the hub"),
         (errors.RevisionNotFoundError, "has no revision 'v2'"),
         (errors.LocalEntryNotFoundError, "cannot be reached"),
+        (Exception, "could not be downloaded"),
     ],
 )
 def test_each_failure_of_the_hub_has_its_own_message(error, message, monkeypatch):

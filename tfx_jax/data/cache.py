@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from tfx_jax import runtime
 
-_VERSION = 1  # Raise it whenever the same input would be read or tokenized differently.
+_VERSION = 2  # Raise it whenever the same input would be read or tokenized differently.
 
 
 def cached(kind: str, key: str, build: Callable[[Path], None]) -> Path:

@@ -47,7 +47,7 @@ class DataConfig(ReadingConfig):
     length: Count = 128  # Tokens in a row.
     source_length: Count | None = None  # Tokens in a row of an encoder-decoder's source. None follows `length`.
     test_length: Count | None = None  # Tokens in a row of `test`, to see a model outgrow its training length.
-    # How BLEU cuts words. None is `zh` for Chinese references and otherwise `13a`; `split` is for tokenised text.
+    # How BLEU cuts words. None follows the references' script. `split` is for tokenised text.
     bleu_words: Literal["13a", "zh", "intl", "char", "split"] | None = None
 
     def __post_init__(self) -> None:

@@ -29,7 +29,7 @@ def folder_of(model: str, weights: bool = False) -> Path:
         return Path(
             snapshot_download(repository, revision=revision or None, allow_patterns=patterns, tqdm_class=OnlyIfSlow)
         )
-    except (OSError, errors.HFValidationError) as error:
+    except Exception as error:  # Its HTTP client's own errors pass through, as from a proxy or a broken download.
         cause = error.__cause__ if isinstance(error.__cause__, errors.HfHubHTTPError) else error
     if isinstance(cause, errors.GatedRepoError):
         problem = f"is gated. Accept its terms at huggingface.co/{repository}, then run `hf auth login`."

@@ -57,7 +57,12 @@ def tokenize(corpus: Corpus, tokenizer: Tokenizer, column: int = 0, boundaries: 
     dtype = np.uint16 if tokenizer.vocab_size <= 2**16 else np.uint32
 
     def encode(group: list[_Piece]) -> tuple[list[_Piece], list[tokenizers.Encoding]]:
-        return group, tokenizer.encode_all([piece.text for piece in group], offsets=boundaries)
+        def those(continued: bool) -> Iterator[tokenizers.Encoding]:
+            texts = [piece.text for piece in group if (piece.before is not None) == continued]
+            return iter(tokenizer.encode_all(texts, offsets=boundaries, continued=continued))
+
+        first, later = those(continued=False), those(continued=True)
+        return group, [next(first if piece.before is None else later) for piece in group]
 
     def build(folder: Path) -> None:
         def append(name: str, values: Any, dtype: Any) -> None:

@@ -17,7 +17,7 @@ from tfx_jax.console import say
 from tfx_jax.data import files, objects
 from tfx_jax.data.columns import Layout
 from tfx_jax.data.files import Record
-from tfx_jax.errors import UserError, require
+from tfx_jax.errors import UserError, first_line, require
 
 _SPEC = re.compile(r"tfds:([^:]*(?::[\d*][\d.*]*)?)(?::(.+))?")
 _HASHED_BYTES = 2**32  # A larger set is known by its name, version and shard sizes alone.
@@ -30,13 +30,13 @@ def with_split(spec: str, split: str) -> str:
 
 def read(spec: str, asked: tuple[str, ...], layout: Layout) -> Iterator[Record]:
     builder, split = _prepared(spec)
+    require(  # An old TFDS recorded no format.
+        {form.value for form in builder.info.available_file_formats()} & {"array_record", "parquet"},
+        f"{spec}: {builder.data_dir} is in a format that only TensorFlow reads. Move it away and repeat this "
+        f"command, or prepare it anew with: {_build_command(builder)}",
+    )
     try:
         source = builder.as_data_source(split=split)
-    except NotImplementedError:
-        raise UserError(
-            f"{spec}: {builder.data_dir} is in a format that only TensorFlow reads. Move it away and repeat this "
-            f"command, or prepare it anew with: {_build_command(builder)}"
-        ) from None
     except (ValueError, KeyError, AssertionError):
         splits = ", ".join(map(str, builder.info.splits))
         raise UserError(f"{spec}: has no split {split!r}. It has: {splits}. A slice reads train[:10%].") from None
@@ -72,7 +72,7 @@ def find_builder(name: str) -> Any:
         known = tfds.list_builders(with_community_datasets=False)
         raise UserError(f"tfds:{name}: there is no such data set. {suggest(name, known)}") from None
     except (ValueError, AssertionError) as error:
-        raise UserError(f"tfds:{name}: {str(error).partition(chr(10))[0][:400]}") from None
+        raise UserError(f"tfds:{name}: {first_line(error)}") from None
 
 
 def _prepared(spec: str) -> tuple[Any, str]:

@@ -82,10 +82,13 @@ class Tokenizer:
         return self.encode_all([text], specials=specials)[0].ids
 
     def encode_all(
-        self, texts: list[str], *, specials: bool = False, offsets: bool = False
+        self, texts: list[str], *, specials: bool = False, offsets: bool = False, continued: bool = False
     ) -> list[tokenizers.Encoding]:
-        """Adds no tokens. Unless `specials` is set, the text of a special token is ordinary text."""
-        backend = self.backend if specials else self._plain
+        """Adds no tokens. Unless `specials` is set, the text of a special token is ordinary text.
+
+        Texts that are `continued` follow another, so they do not get the space that Llama 2 puts before a whole one.
+        """
+        backend = self.backend if specials else self._continuing if continued else self._plain
         return (backend.encode_batch if offsets else backend.encode_batch_fast)(texts, add_special_tokens=False)
 
     def decode(self, ids: Iterable[int]) -> str:
@@ -174,3 +177,9 @@ class Tokenizer:
         plain = tokenizers.Tokenizer.from_str(json.dumps(description))
         plain.encode_special_tokens = True
         return plain
+
+    @functools.cached_property
+    def _continuing(self) -> tokenizers.Tokenizer:
+        description = self.json.replace('"prepend":"▁"', '"prepend":""')
+        description = description.replace('"prepend_scheme":"first"', '"prepend_scheme":"never"')
+        return self._plain if description == self.json else Tokenizer.from_json(description, "A tokenizer")._plain

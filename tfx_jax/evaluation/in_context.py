@@ -92,7 +92,8 @@ def _answer_scores(model: Model, contexts: list[list[int]], questions: list[Ques
     """For every answer: its log-probability, and whether greedy decoding would write it."""
     objective, tokenizer = model.objective, model.tokenizer
     space = "" if isinstance(objective, TextToText) else " "
-    answers = [e.ids for e in tokenizer.encode_all([space + text for q in questions for text in q.answers])]
+    texts = [space + text for question in questions for text in question.answers]
+    answers = [encoding.ids for encoding in tokenizer.encode_all(texts, continued=bool(space))]
     contexts = [context for context, question in zip(contexts, questions, strict=True) for _ in question.answers]
     examples = []
     for context, answer in zip(_fitted(model, contexts, list(map(len, answers))), answers, strict=True):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import regex
 
-_HAN = regex.compile(r"\p{Han}")
+# Scripts that put no spaces between words. sacreBLEU's `zh` cuts only the first.
+_CHINESE, _OTHER_UNSPACED = r"\p{Han}", r"\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+_UNSPACED = _CHINESE + _OTHER_UNSPACED
 _ROUGES = ("rouge1", "rouge2", "rougeL")
 GENERATION_METRICS = ("bleu", "chrf", *_ROUGES, "exact_match")
 
@@ -19,8 +21,7 @@ def generation_metrics(outputs: list[str], references: list[str], bleu_words: st
     from rouge_score.rouge_scorer import RougeScorer
     from sacrebleu.metrics import BLEU, CHRF
 
-    chinese = sum(bool(_HAN.search(reference)) for reference in references) > len(references) / 2
-    bleu = BLEU(tokenize="none" if bleu_words == "split" else bleu_words or ("zh" if chinese else "13a"), force=True)
+    bleu = BLEU(tokenize="none" if bleu_words == "split" else bleu_words or _usual_words(references), force=True)
     rouge = RougeScorer(_ROUGES, tokenizer=_RougeWords())
     pairs = list(zip(references, outputs, strict=True))
     rouges = [rouge.score(*pair) for pair in pairs]
@@ -33,6 +34,13 @@ def generation_metrics(outputs: list[str], references: list[str], bleu_words: st
     }
 
 
+def _usual_words(references: list[str]) -> str:
+    def mostly(scripts: str) -> bool:
+        return sum(bool(regex.search(f"[{scripts}]", reference)) for reference in references) > len(references) / 2
+
+    return "char" if mostly(_OTHER_UNSPACED) else "zh" if mostly(_CHINESE) else "13a"
+
+
 class _RougeWords:
     """`rouge_score`'s own words on English. It would drop every letter outside a to z, and so all of Chinese."""
 
@@ -42,7 +50,7 @@ class _RougeWords:
         self._stem = PorterStemmer().stem
 
     def tokenize(self, text: str) -> list[str]:
-        words = regex.findall(r"(?V1)\p{Han}|[\w--[_\p{Han}]]+", text.lower())
+        words = regex.findall(rf"(?V1)[{_UNSPACED}]|[\w--[_{_UNSPACED}]]+", text.lower())
         return [self._stem(word) if len(word) > 3 and word.isascii() else word for word in words]
 
 

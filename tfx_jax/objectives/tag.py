@@ -20,7 +20,7 @@ class Tag(Task):
 
     def encode(self, records: list[Record], labelled: bool) -> Encoded:
         distinct = list({word: None for record in records for word in record.values[0]})
-        encodings = self.tokenizer.encode_all([f" {word}" for word in distinct])
+        encodings = self.tokenizer.encode_all([f" {word}" for word in distinct], continued=True)
         # A word that the tokenizer drops, such as a zero-width space, still needs a token to be tagged at.
         spelling = {word: item.ids or [self.tokenizer.eos] for word, item in zip(distinct, encodings, strict=True)}
         examples, readings = [], []
