@@ -11,6 +11,7 @@ import time
 import jax
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tfx_jax
 from tests.support import ROOT, assert_trees_close, prose, read_metrics, read_summary, small_run, write_jsonl
@@ -91,7 +92,14 @@ def test_the_runs_model_is_the_mean_of_its_last_checkpoints_wherever_it_is_moved
     )
     assert_trees_close(model.params, mean, atol=1e-7)
     assert_trees_close(tfx_jax.load(moved).params, mean, atol=1e-7)
-    assert any((moved / "tensorboard").iterdir())
+
+
+def test_tensorboard_reads_the_losses(finished):
+    losses = [
+        (row["step"], pytest.approx(row["train/loss"])) for row in read_metrics(finished[1]) if "train/loss" in row
+    ]
+    events = EventAccumulator(str(finished[1] / "tensorboard")).Reload()
+    assert losses and [(event.step, event.value) for event in events.Scalars("train/loss")] == losses
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ def train_all(runs: list[tuple[Prepared, Workdir]], together: bool = False) -> l
     """One run or, `together`, any number that share a program. One that diverges does not stop the others."""
     with _explained_failures(runs[0][1]), contextlib.ExitStack() as opened:
         members, states = map(list, zip(*(_open(run, folder, opened) for run, folder in runs), strict=True))
+        opened.callback(runtime.release_freed_memory)
         starts = [member.recorder.progress.step for member in members]
         for start in sorted(set(starts)):  # An interruption can leave them at different checkpoints.
             group = [i for i, step in enumerate(starts) if step == start]

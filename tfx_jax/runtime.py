@@ -56,9 +56,15 @@ def start() -> None:
 @functools.cache
 def keep_freed_memory() -> None:
     """Stops glibc from returning each step's scratch memory to the system, to be faulted in again by the next."""
-    if on_cpu() and libc_ver()[0] == "glibc":
+    if _computes_in_glibc_memory():
         for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
             ctypes.CDLL(None).mallopt(setting, value)
+
+
+def release_freed_memory() -> None:
+    """Between phases, whose arrays have other sizes and would not fit the gaps."""
+    if _computes_in_glibc_memory():
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def platform() -> str:
@@ -113,6 +119,10 @@ def peak_flops() -> float | None:
     """Of all devices together, or None where it is not known."""
     peak = _PEAK_FLOPS.get(jax.devices()[0].device_kind)
     return peak and peak * jax.device_count()
+
+
+def _computes_in_glibc_memory() -> bool:
+    return on_cpu() and libc_ver()[0] == "glibc"
 
 
 def _is_ampere_or_later() -> bool:

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tfx_jax import hosts, sharding, storage
+from tfx_jax import hosts, runtime, sharding, storage
 from tfx_jax.console import warn
 from tfx_jax.errors import UserError, first_line, require
 from tfx_jax.objectives.base import Variables
@@ -76,6 +76,7 @@ class Checkpoints:
     def wait(self) -> None:
         with self._writing():
             self._manager.wait_until_finished()
+        runtime.release_freed_memory()
 
     def close(self) -> None:
         with self._writing():
@@ -113,9 +114,8 @@ def restore(folder: Any, like: State, mesh: Mesh) -> tuple[State, Progress] | No
         moments = _read(folder, step, "optimizer", lambda _: {"leaves": shardings})["leaves"]
         variables = _read(folder, step, "variables", functools.partial(sharding.partition, mesh=mesh))
         taken, diverged = sharding.place((np.int32(step), np.int32(0)), mesh)
-        return State(taken, variables, jax.tree.unflatten(structure, moments), diverged, {}), _read_progress(
-            folder, step
-        )
+        optimizer = jax.tree.unflatten(structure, moments)
+        return State(taken, variables, optimizer, diverged, {}), _read_progress(folder, step)
 
     if not (steps := saved_steps(folder)):
         return None

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tfx_jax import hosts, runtime, storage
 from tfx_jax.console import SECONDS_BETWEEN_LINES, console, interactive, say
+from tfx_jax.training.board import Board
 
 
 class Logs:
@@ -21,9 +22,6 @@ class Logs:
     """
 
     def __init__(self, workdir: Any, start: int, steps: int, flops_per_step: float) -> None:
-        from tensorboardX.event_file_writer import EventsWriter  # The usual writer hangs once the disk is full.
-        from tensorboardX.proto.event_pb2 import SessionLog
-
         self._steps, self._flops_per_step, self._last_line = steps, flops_per_step, 0.0
         self._opened, self._folder = contextlib.ExitStack(), workdir
         self._bucket = workdir if storage.is_remote(workdir) and hosts.is_first() else None
@@ -33,10 +31,8 @@ class Logs:
             (self._folder / stored.name).write_bytes(stored.read_bytes())
         self._file = self._opened.enter_context((self._folder / "metrics.jsonl").open("a+b"))
         self._drop_rows_after(start)
-        (self._folder / "tensorboard").mkdir(exist_ok=True)
-        self._board = EventsWriter(str(self._folder / "tensorboard" / "events"), f".{start}")
-        self._opened.callback(self._board.close)
-        self._event(start + 1, session_log=SessionLog(status=SessionLog.START))  # Hides steps that are taken again.
+        self._board = self._opened.enter_context(contextlib.closing(Board(self._folder / "tensorboard", start)))
+
         columns = (BarColumn(20), MofNCompleteColumn(), TextColumn("{task.description}", markup=False))
         self._bar = Progress(*columns, console=console, auto_refresh=False, disable=not interactive())
         self._task = self._bar.add_task("compiling", total=steps, completed=start)
@@ -62,7 +58,7 @@ class Logs:
         if peak := runtime.peak_flops():
             speeds["flops_utilisation"] = self._flops_per_step * steps_per_s / peak
             status += f"  MFU {speeds['flops_utilisation']:.0%}"
-        self._plot(step, {f"speed/{name}": value for name, value in speeds.items()})
+        self._board.plot(step, {f"speed/{name}": value for name, value in speeds.items()})
         status += f"  {datetime.timedelta(seconds=round((self._steps - step) / steps_per_s))} left"
         if interactive():
             self._bar.update(self._task, completed=step, description=status, refresh=True)
@@ -78,16 +74,7 @@ class Logs:
         row = {f"{split}/{name}": value for name, value in metrics.items()}
         self._file.write(json.dumps({"step": step} | row).encode() + b"\n")
         self._file.flush()
-        self._plot(step, row)
-
-    def _plot(self, step: int, scalars: dict[str, float]) -> None:
-        self._event(step, summary={"value": [{"tag": name, "simple_value": value} for name, value in scalars.items()]})
-
-    def _event(self, step: int, **content: Any) -> None:
-        from tensorboardX.proto.event_pb2 import Event
-
-        self._board.write_event(Event(wall_time=time.time(), step=step, **content))
-        self._board.flush()
+        self._board.plot(step, row)
 
     def _drop_rows_after(self, step: int) -> None:
         """Those steps will be taken again. A row that a crash cut short goes too."""
