@@ -1,6 +1,9 @@
 from .batch import Batch as Batch
 from .batch import Sequence as Sequence
 from .config import override as override
+from .config_files import load_config as load_config
+from .config_files import size as size
+from .config_files import tiny as tiny
 from .data.corpus import read as read
 from .data.examples import Example as Example
 from .data.examples import Examples as Examples
@@ -22,10 +25,7 @@ from .pipeline.model import Model as Model
 from .preparing import prepare as prepare
 from .report.page import write_report as write_report
 from .run import train as train
-from .run_config import load_config as load_config
 from .run_config import new_config as new_config
-from .run_config import size as size
-from .run_config import tiny as tiny
 from .run_config import variant as variant
 from .sweeps.experiment import Experiment as Experiment
 from .sweeps.experiment import grid as grid

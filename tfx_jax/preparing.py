@@ -13,12 +13,13 @@ from tfx_jax.data.plan import Plan
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.data.tokenizer_training import Needs, equipped, make_tokenizer
 from tfx_jax.errors import require
-from tfx_jax.loading import inherit, make_objective, open_stored
+from tfx_jax.loading import Stored, make_objective, open_stored
 from tfx_jax.objectives.catalog import objective_named
 from tfx_jax.run_config import RunConfig
 from tfx_jax.splits import Part, Validation, describe_data, find_splits, fingerprints_of
 from tfx_jax.training.checkpoints import saved_steps
 from tfx_jax.training.program import Program
+from tfx_jax.warm_start import inherit
 from tfx_jax.workdir import LENGTH_KEYS, Record, Workdir, may_differ
 
 
@@ -28,6 +29,7 @@ class Prepared:
     program: Program
     plan: Plan
     scorers: dict[str, Validation]  # For "valid" and, if there is one, "test".
+    start: Stored | None  # The model that `init` names, unless the run has a checkpoint of its own.
 
     @property
     def cfg(self) -> RunConfig:
@@ -48,11 +50,13 @@ def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdi
     if folder and before:
         changed = [split for split in splits if before.data[split] != fingerprints[split]]
         folder.refuse([f"the content of data.{name} has changed" for name in changed if getattr(requested.data, name)])
+    start = None
     if folder and before and saved_steps(folder.checkpoints):
         free = {key: value for key, value in config.flatten(requested).items() if may_differ(key) or key in LENGTH_KEYS}
         cfg, tokenizer = config.replace(before.config, free), folder.tokenizer()
     else:
-        cfg, tokenizer = _settle(requested, splits["train"])
+        start = open_stored(requested.init) if requested.init else None
+        cfg, tokenizer = _settle(requested, splits["train"], start)
 
     describe_data(splits)
     sources = [make_objective(cfg, tokenizer, part.objective).prepare(part.corpus) for part in splits["train"]]
@@ -61,7 +65,7 @@ def prepare(settings: ConfigDict | Mapping[str, Any] | RunConfig, folder: Workdi
     scorers = {split: Validation(splits[split], scored[split], tokenizer) for split in scored if splits[split]}
     steps = cfg.train.num_steps(plan.steps_per_epoch)
     program = Program.shared(make_objective(cfg, tokenizer), cfg.train, cfg.optimizer, cfg.parallel, steps)
-    return Prepared(Record(cfg, requested, steps, fingerprints), program, plan, scorers)
+    return Prepared(Record(cfg, requested, steps, fingerprints), program, plan, scorers, start)
 
 
 def check_devices(cfg: RunConfig) -> None:
@@ -75,14 +79,12 @@ def check_devices(cfg: RunConfig) -> None:
     )
 
 
-def _settle(cfg: RunConfig, parts: list[Part]) -> tuple[RunConfig, Tokenizer]:
+def _settle(cfg: RunConfig, parts: list[Part], start: Stored | None) -> tuple[RunConfig, Tokenizer]:
     """The config with everything that follows from the data or from `init` filled in, and the tokenizer."""
     corpora, names = [part.corpus for part in parts], {part.objective for part in parts}
-    needs = Needs(
-        *map(max, zip(cfg.objective.kind.needs, *(objective_named(name).needs for name in names), strict=True))
-    )
-    if cfg.init:
-        start = open_stored(cfg.init)
+    kinds = [cfg.objective.kind, *map(objective_named, names)]
+    needs = Needs(*map(max, *(kind.needs for kind in kinds)))
+    if start:
         cfg, tokenizer = inherit(cfg, start.config), equipped(start.tokenizer, needs)
         vocab_size = max(cfg.model.vocab_size or 0, tokenizer.vocab_size)
     else:

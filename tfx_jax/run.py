@@ -10,13 +10,13 @@ import jax
 import numpy as np
 from ml_collections import ConfigDict
 
-from tfx_jax import hosts, runtime, sharding, storage
+from tfx_jax import heap, hosts, runtime, sharding, storage
+from tfx_jax.announcing import announce
 from tfx_jax.config import from_mapping
 from tfx_jax.console import say
 from tfx_jax.errors import Diverged
 from tfx_jax.evaluation.text_metrics import GENERATION_METRICS
-from tfx_jax.layers.kernels import TPU_TILE
-from tfx_jax.loading import as_model, reusable
+from tfx_jax.loading import as_model
 from tfx_jax.pipeline.model import Model
 from tfx_jax.preparing import Prepared, check_devices, prepare
 from tfx_jax.run_config import RunConfig
@@ -24,10 +24,10 @@ from tfx_jax.training.checkpoints import Checkpoints, Progress, cannot_write, re
 from tfx_jax.training.logs import Logs
 from tfx_jax.training.loop import Member, train_to_end
 from tfx_jax.training.optimizers import RATES
-from tfx_jax.training.program import count_parameters
 from tfx_jax.training.recorder import Recorder
 from tfx_jax.training.step import State
 from tfx_jax.training.trainable import merged
+from tfx_jax.warm_start import reusable
 from tfx_jax.workdir import Workdir
 
 _MEMORY_ADVICE = (
@@ -50,7 +50,7 @@ def train_all(runs: list[tuple[Prepared, Workdir]], together: bool = False) -> l
     """One run or, `together`, any number that share a program. One that diverges does not stop the others."""
     with _explained_failures(runs[0][1]), contextlib.ExitStack() as opened:
         members, states = map(list, zip(*(_open(run, folder, opened) for run, folder in runs), strict=True))
-        opened.callback(runtime.release_freed_memory)
+        opened.callback(heap.release_freed_memory)
         starts = [member.recorder.progress.step for member in members]
         for start in sorted(set(starts)):  # An interruption can leave them at different checkpoints.
             group = [i for i, step in enumerate(starts) if step == start]
@@ -75,13 +75,14 @@ def _open(run: Prepared, folder: Workdir, opened: contextlib.ExitStack) -> tuple
         say(f"The run grows from {before.steps} to {steps} steps, so its schedule is recomputed.")
     if hosts.is_first():
         folder.write(run.record, program.objective.tokenizer, keep_summary=bool(before and before.steps == steps))
-    _announce(run, folder)
+    announce(run, folder)
 
     if restored := restore(folder.checkpoints, program.shapes, program.mesh):
         state, progress = restored
         say(f"Resuming from step {progress.step}." if progress.step < steps else "This run has finished.")
     else:
-        state, progress = program.create(cfg.seed, reusable(cfg, program.model_shapes) if cfg.init else {}), Progress()
+        reused = reusable(run.start, cfg, program.model_shapes) if run.start else {}
+        state, progress = program.create(cfg.seed, reused), Progress()
     rates = sharding.place({name: np.float32(getattr(cfg.optimizer, name)) for name in RATES}, program.mesh)
     checkpoints = Checkpoints(folder.checkpoints, cfg.train.keep_every, progress.chosen)
     opened.callback(checkpoints.close)
@@ -135,30 +136,3 @@ def _explained_failures(folder: Workdir) -> Iterator[None]:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
             raise
         raise cannot_write(folder.checkpoints, error) from None
-
-
-def _announce(run: Prepared, folder: Workdir) -> None:
-    cfg, model, plan, program = run.cfg, run.cfg.model, run.plan, run.program
-    dtype = runtime.default_dtype() if model.dtype == "auto" else model.dtype
-    examples, rows = sum(len(rows.examples.sizes) for rows in plan.sources), sum(map(len, plan.sources))
-    packing = f", {examples / rows:.1f} examples a row" if examples > rows else ""
-    where = f" on {jax.process_count()} hosts" * (jax.process_count() > 1)
-    where += "".join(f", {axis} {size}" for axis, size in program.mesh.shape.items() if size > 1)
-    say(f"Devices: {jax.device_count()} x {jax.devices()[0].device_kind}{where}, {dtype}, under {cfg.parallel.mode}.")
-    say(
-        f"Model: {program.parameters:,} parameters; {model.architecture}, {model.num_layers} layers of width "
-        f"{model.width}, a vocabulary of {model.vocab_size:,}."
-    )
-    if (parts := cfg.parallel.fsdp * cfg.parallel.tensor) > 1:
-        share = sharding.share_on_a_device(program.shapes, program.mesh)
-        hint = " An array is split only where its size divides evenly." * (share > 1.5 / parts)
-        say(f"Each device holds {share:.1%} of the parameters and optimizer state.{hint}")
-    if "frozen" in program.shapes.variables:
-        say(f"Only {count_parameters(program.shapes.variables):,} parameters are trained.")
-    say(
-        f"Training: {cfg.objective.name}, {program.steps:,} steps ({program.steps / plan.steps_per_epoch:.3g} epochs) "
-        f"of {cfg.train.batch_size} rows x {cfg.data.length} tokens{packing}, in {folder.path}."
-    )
-    sizes = {"model.width": model.width, "data.length": cfg.data.length, "data.source_length": cfg.data.source_length}
-    if runtime.platform() == "tpu" and (uneven := [key for key, size in sizes.items() if (size or 0) % TPU_TILE]):
-        say(f"A TPU works in tiles of {TPU_TILE}, so a multiple of that would be faster for: {', '.join(uneven)}.")

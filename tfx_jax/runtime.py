@@ -1,7 +1,6 @@
 """The machine: devices, precision, compiler settings and caches. Nothing here runs on import."""
 
 import contextlib
-import ctypes
 import functools
 import os
 import re
@@ -9,7 +8,6 @@ import shutil
 import subprocess
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from platform import libc_ver
 from typing import Any
 
 import jax
@@ -17,6 +15,7 @@ import platformdirs
 
 from tfx_jax import hosts
 from tfx_jax.errors import UserError, first_line, require
+from tfx_jax.heap import keep_freed_memory
 
 # Dense bfloat16 FLOP/s of one device as JAX counts them, from the makers' data sheets.
 _PEAK_FLOPS = {
@@ -28,7 +27,6 @@ _PEAK_FLOPS = {
     "TPU v5 lite": 197e12,
     "TPU v6 lite": 918e12,
 }
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # From glibc's malloc.h.
 
 
 def cache_dir() -> Path:
@@ -51,20 +49,6 @@ def start() -> None:
         'This machine has an NVIDIA GPU that JAX cannot see. Run: pip install -U "jax[cuda13]" '
         "(or jax[cuda12] for drivers before 580). To use the CPU all the same, set JAX_PLATFORMS=cpu.",
     )
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Stops glibc from returning each step's scratch memory to the system, to be faulted in again by the next."""
-    if _computes_in_glibc_memory():
-        for setting, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, 2**31 - 1), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(setting, value)
-
-
-def release_freed_memory() -> None:
-    """Between phases, whose arrays have other sizes and would not fit the gaps."""
-    if _computes_in_glibc_memory():
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def platform() -> str:
@@ -119,10 +103,6 @@ def peak_flops() -> float | None:
     """Of all devices together, or None where it is not known."""
     peak = _PEAK_FLOPS.get(jax.devices()[0].device_kind)
     return peak and peak * jax.device_count()
-
-
-def _computes_in_glibc_memory() -> bool:
-    return on_cpu() and libc_ver()[0] == "glibc"
 
 
 def _is_ampere_or_later() -> bool:

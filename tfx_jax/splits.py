@@ -15,11 +15,11 @@ from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
 from tfx_jax.evaluation.evaluator import Evaluator
 from tfx_jax.loading import make_objective
+from tfx_jax.metrics import scores
 from tfx_jax.objectives.catalog import objective_named
 from tfx_jax.objectives.causal import NextToken
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run_config import RunConfig
-from tfx_jax.training.logs import scores
 
 
 class Part(NamedTuple):

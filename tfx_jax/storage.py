@@ -1,6 +1,7 @@
-"""Folders on a disk or in a bucket, and what differs between them: replacing a file, and locking."""
+"""Folders on a disk or in a bucket, and what differs between them: small files, and locking."""
 
 import contextlib
+import json
 import threading
 import time
 import uuid
@@ -91,3 +92,11 @@ def _lease(file: Any) -> Iterator[None]:
         released.set()
         renewing.join()
         file.unlink(missing_ok=True)
+
+
+def read_json(path: Any) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path}: not JSON ({error}). It may be cut short; restore it from a copy.") from None

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tfx_jax import components, config, storage
-from tfx_jax.data.hub import read_json, read_tokenizer
+from tfx_jax.data.hub import read_tokenizer
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import require
 from tfx_jax.run_config import RunConfig, own_modules
+from tfx_jax.storage import read_json
 from tfx_jax.training.checkpoints import saved_steps
 
 FORMAT_VERSION = 2

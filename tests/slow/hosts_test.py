@@ -12,7 +12,7 @@ import pytest
 import tfx_jax
 from tests.meshes import numbers
 from tests.support import corpus_of, launch, prose, read_metrics, read_summary, small_run, wait_for_rows
-from tfx_jax.training.logs import scores
+from tfx_jax.metrics import scores
 
 
 def start_two(config, workdir, *flags, slurm=False):

@@ -152,7 +152,7 @@ def test_tokenizers_are_compared_in_bits_per_byte(texts):
         ({"model.widht": 8}, r"Arm 'odd': .*Did you mean model\.width"),
         ({"objective.name": "prefix_lm"}, r"differ in objective\.name, so their losses measure different things"),
         ({"data.holdout": 0.5}, "tested on different data"),
-        ([{}, {"model.width": 8}], "cannot be set in a stage that starts from"),
+        ([{}, {"model.width": 8}], "cannot be set: .* from the stage before"),
         ([{}, {"data.train": "absent.txt"}], r"Arm 'odd': absent\.txt"),
     ],
 )

@@ -3,9 +3,10 @@
 import argparse
 import sys
 
-from tfx_jax.cli.streams import print_json, print_table
+from tfx_jax.cli.printing import print_json, print_table
+from tfx_jax.config_files import load_config
 from tfx_jax.diagnosis.laws import check
-from tfx_jax.run_config import load_config, with_overrides
+from tfx_jax.run_config import with_overrides
 
 
 def run(flags: argparse.Namespace) -> None:

@@ -3,7 +3,8 @@
 import argparse
 
 from tfx_jax.cli.flags import decoding_options, reading_options
-from tfx_jax.cli.streams import load_model, print_json, print_metrics
+from tfx_jax.cli.inputs import load_model
+from tfx_jax.cli.printing import print_json, print_metrics
 from tfx_jax.evaluation.evaluator import evaluate
 
 

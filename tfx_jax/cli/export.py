@@ -2,7 +2,8 @@
 
 import argparse
 
-from tfx_jax.cli.streams import load_model, print_json
+from tfx_jax.cli.inputs import load_model
+from tfx_jax.cli.printing import print_json
 from tfx_jax.loading import export
 
 

@@ -3,7 +3,8 @@
 import argparse
 
 from tfx_jax.cli.flags import decoding_options
-from tfx_jax.cli.streams import load_model, one_line, print_json, read_input
+from tfx_jax.cli.inputs import load_model, read_input
+from tfx_jax.cli.printing import one_line, print_json
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.pipeline.model import Model
 

@@ -5,9 +5,10 @@ import argparse
 from rich.console import Console
 from rich.text import Text
 
-from tfx_jax.cli.streams import print_json, print_table, printable
+from tfx_jax.cli.printing import print_json, print_table, printable
+from tfx_jax.config_files import load_config
 from tfx_jax.diagnosis.inspection import inspect
-from tfx_jax.run_config import load_config, with_overrides
+from tfx_jax.run_config import with_overrides
 
 _STYLES = {"plain": "", "special": "bold cyan", "predicted": "black on yellow"}
 

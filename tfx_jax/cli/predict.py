@@ -4,7 +4,8 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tfx_jax.cli.streams import load_model, one_line, print_json, read_input
+from tfx_jax.cli.inputs import load_model, read_input
+from tfx_jax.cli.printing import one_line, print_json
 from tfx_jax.data.files import Record, format_of
 from tfx_jax.errors import require
 from tfx_jax.objectives.answer import ExtractAnswer

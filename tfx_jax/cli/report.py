@@ -2,7 +2,7 @@
 
 import argparse
 
-from tfx_jax.cli.streams import print_json
+from tfx_jax.cli.printing import print_json
 from tfx_jax.report.page import write_report
 
 

@@ -3,7 +3,7 @@
 import argparse
 import dataclasses
 
-from tfx_jax.cli.streams import print_json, print_table, say_next
+from tfx_jax.cli.printing import print_json, print_table, say_next
 from tfx_jax.cli.train import default_workdir
 from tfx_jax.console import say
 from tfx_jax.run_config import own_modules

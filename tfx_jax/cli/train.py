@@ -7,15 +7,15 @@ from pathlib import Path
 
 from tfx_jax import config, hosts
 from tfx_jax.cli.generate import print_stream
-from tfx_jax.cli.streams import print_json, print_metrics, say_next
+from tfx_jax.cli.printing import print_json, print_metrics, say_next
+from tfx_jax.config_files import load_config, split_variant
 from tfx_jax.data.cache import fingerprint_of
-from tfx_jax.errors import require
-from tfx_jax.loading import is_inherited
 from tfx_jax.objectives.causal import NextToken
 from tfx_jax.pipeline.model import Model
 from tfx_jax.run import train
-from tfx_jax.run_config import RunConfig, load_config, own_modules, split_variant, with_overrides
+from tfx_jax.run_config import RunConfig, own_modules, with_overrides
 from tfx_jax.splits import sample_inputs
+from tfx_jax.warm_start import refuse_inherited
 from tfx_jax.workdir import Workdir, may_differ
 
 
@@ -23,8 +23,7 @@ def run(flags: argparse.Namespace) -> None:
     overrides = flags.overrides
     settings = with_overrides(load_config(flags.config), overrides)
     cfg = config.from_mapping(RunConfig, settings)
-    fixed = [key for key in overrides if cfg.init and is_inherited(key)]
-    require(not fixed, f"{', '.join(fixed)} cannot be set: a run with `init` takes that from {cfg.init}.")
+    refuse_inherited(cfg, overrides)
 
     folder = Workdir(flags.workdir or default_workdir(flags.config, overrides))
     model = train(settings, folder.path)

@@ -57,9 +57,8 @@ class Corpus:
     def token_files(self) -> list[Path]:
         """Its files, if they are already tokenized."""
         sides = readers.locate(self.spec, self.layout)
-        return (
-            sides[0] if self.layout == "text" and sides and all(files.format_of(p) == "bin" for p in sides[0]) else []
-        )
+        tokenized = self.layout == "text" and sides and all(files.format_of(path) == "bin" for path in sides[0])
+        return sides[0] if tokenized else []
 
     def cut(self, length: int) -> int:
         """Where the held-out end of a single text begins."""

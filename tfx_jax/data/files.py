@@ -52,11 +52,8 @@ def digest(path: Path) -> str:
     # No program can set the change time, but a second write within its resolution would not move it.
     if stat.st_size < 2**23 or time.time() - stat.st_ctime < 3:
         return compute()
-    return str(
-        remembered(
-            fingerprint_of(path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns), compute
-        )
-    )
+    key = fingerprint_of(path.resolve(), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    return str(remembered(key, compute))
 
 
 def lines_of(file: IO[str], path: Path) -> Iterator[str]:

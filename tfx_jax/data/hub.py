@@ -1,6 +1,5 @@
 """The folder of a Hugging Face model, downloaded if it is `hf:ID[@REVISION]`, and the tokenizer in it."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +7,7 @@ import tokenizers
 
 from tfx_jax.data.tokenizer import Tokenizer
 from tfx_jax.errors import UserError
+from tfx_jax.storage import read_json
 
 _SMALL_FILES = ("config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "vocab.txt")
 _WEIGHTS = ("model.safetensors", "model-*.safetensors", "model.safetensors.index.json")
@@ -44,14 +44,6 @@ def folder_of(model: str, weights: bool = False) -> Path:
     else:
         problem = f"could not be downloaded ({cause}). Try again."
     raise UserError(f"{model}: {problem}")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        return json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise UserError(f"{path}: not JSON ({error}). It may be cut short; restore it from a copy.") from None
 
 
 def read_tokenizer(path: Path) -> Tokenizer:

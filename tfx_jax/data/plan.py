@@ -1,12 +1,9 @@
 """Which examples are in which step. A batch is a function of the seed and the step alone."""
 
-import collections
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from jaxtyping import Int
@@ -16,7 +13,6 @@ from tfx_jax.data.cache import fingerprint_of, remembered
 from tfx_jax.data.examples import Example, Examples, collate
 from tfx_jax.data.packing import pack
 
-T = TypeVar("T")
 _MANY = 100_000  # Examples whose packing is worth caching.
 _CYCLE = 10_000  # Rows after which a mixture's pattern repeats; weights are met to one part in this.
 
@@ -94,15 +90,3 @@ class Plan:
             source = self.sources[index]
             epoch, place = divmod(cycles * self._turns[index] + earlier, len(source))
         return source.make(source.shuffled(epoch).item(place), epoch) if place < len(source) else []
-
-
-def prefetched(make: Callable[[Any], T], items: Iterable[Any], ahead: int = 2) -> Iterator[T]:
-    """`make` of each item, computed a little in advance by another thread."""
-    pending: collections.deque[Future[T]] = collections.deque()
-    with ThreadPoolExecutor(1) as pool:
-        for item in items:
-            pending.append(pool.submit(make, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

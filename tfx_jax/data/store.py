@@ -15,7 +15,7 @@ from jaxtyping import Int
 from tfx_jax.console import counter
 from tfx_jax.data.cache import cached, fingerprint_of, remembered
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.plan import prefetched
+from tfx_jax.data.prefetch import prefetched
 from tfx_jax.data.shards import Shards, mapped, read_bin
 from tfx_jax.data.text import pieces
 from tfx_jax.data.tokenizer import Ids, Tokenizer

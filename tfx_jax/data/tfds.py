@@ -48,9 +48,8 @@ def read(spec: str, asked: tuple[str, ...], layout: Layout) -> Iterator[Record]:
 def default_columns(info: Any, layout: Layout) -> tuple[str, ...]:
     """A pair, such as two languages, goes in the order of the builder's supervised keys."""
     keys = info.supervised_keys
-    return (
-        keys if layout == "pair" and keys and all(isinstance(key, str) for key in keys) and len(set(keys)) == 2 else ()
-    )
+    two_names = keys and all(isinstance(key, str) for key in keys) and len(set(keys)) == 2
+    return keys if layout == "pair" and two_names else ()
 
 
 def content_of(spec: str) -> list[Any]:

@@ -128,6 +128,10 @@ class Tokenizer:
         before, after = self._edges
         return np.concatenate((before, text, after), dtype=np.int32, casting="unsafe")
 
+    def as_prompt(self, ids: list[int]) -> list[int]:
+        """What a language model reads. It needs at least one token."""
+        return self._prompt_opening + ids or [self.eos]
+
     def frame_size(self, num_texts: int = 1) -> int:
         return len(self._templates[num_texts - 1]) - num_texts
 
@@ -144,7 +148,7 @@ class Tokenizer:
         return Tokenizer(backend)
 
     @functools.cached_property
-    def prompt_opening(self) -> list[int]:
+    def _prompt_opening(self) -> list[int]:
         """What a language model such as Llama expects before any text."""
         probe = self.backend.encode("a")
         return [] if probe.sequence_ids[-1] is None else probe.ids[: probe.sequence_ids.index(0)]

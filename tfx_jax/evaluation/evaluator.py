@@ -19,6 +19,7 @@ from tfx_jax.errors import require
 from tfx_jax.evaluation.in_context import ask
 from tfx_jax.evaluation.label_metrics import class_metrics, correlations, entity_metrics
 from tfx_jax.evaluation.text_metrics import GENERATION_METRICS, generation_metrics, squad_metrics
+from tfx_jax.metrics import perplexity
 from tfx_jax.objectives.answer import ExtractAnswer
 from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.causal import Causal, NextToken
@@ -85,9 +86,8 @@ def evaluate(
     require(task or not shots, "shots needs a task, or pairs, and a model that writes text.")
     require(task == "choice" or not choices, "choices goes with the task `choice`.")
     if not task:
-        return Evaluator(objective, Corpus(spec, objective.layout, reading, limit=limit), bleu_words, stride)(
-            model, **options
-        )
+        corpus = Corpus(spec, objective.layout, reading, limit=limit)
+        return Evaluator(objective, corpus, bleu_words, stride)(model, **options)
     require(task in _TASKS, f"There is no task {task!r}. Choose from: {', '.join(_TASKS)}.")
     choices = tuple(
         choice.strip() for choice in (choices.split(",") if isinstance(choices, str) else choices) if choice
@@ -120,7 +120,7 @@ class Evaluator:
         metrics: Metrics = {"examples": self.count}
         metrics |= {name: float(mean) for name, mean in objective.means(sums, counts).items()}
         if isinstance(objective, NextToken):
-            metrics |= {"perplexity": math.exp(min(metrics["loss"], 700)), "tokens": int(counts["next"])}
+            metrics |= {"perplexity": perplexity(metrics["loss"]), "tokens": int(counts["next"])}
         if self.rows.examples.num_bytes:
             metrics["bits_per_byte"] = float(sums["next"]["loss"]) / math.log(2) / self.rows.examples.num_bytes
         if isinstance(objective, Task):
@@ -144,16 +144,12 @@ class Evaluator:
         return squad_metrics([p["answer"] for p in predictions], [[a.text for a in answers] for answers, _ in truths])
 
     def _generation_metrics(self, model: Model, options: dict[str, Any]) -> Metrics:
-        generator, tokenizer, records = (
-            model.generator(**{"temperature": 0} | options),
-            model.tokenizer,
-            list(self.corpus),
-        )
+        generator = model.generator(**{"temperature": 0} | options)
+        tokenizer, records = model.tokenizer, list(self.corpus)
         sources = [encoding.ids for encoding in tokenizer.encode_all([record.values[0] for record in records])]
         if generator.positions:
-            room = (
-                generator.positions // (1 if model.objective.setting.model.has_source else 2) - tokenizer.frame_size()
-            )
+            sides_in_a_row = 1 if model.objective.setting.model.has_source else 2
+            room = generator.positions // sides_in_a_row - tokenizer.frame_size()
             if cut := sum(len(ids) > room for ids in sources):
                 say_once(f"{self.corpus}: {cut} of {len(sources)} sources were cut to {room} tokens, to fit the model.")
             sources = [ids[:room] for ids in sources]

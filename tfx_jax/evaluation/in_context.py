@@ -1,7 +1,6 @@
 """Tasks that a language model is asked rather than trained for, after some solved examples (Brown et al. 2020)."""
 
 import dataclasses
-import math
 import string
 from typing import Any, NamedTuple
 
@@ -13,6 +12,7 @@ from tfx_jax.data.examples import Example
 from tfx_jax.data.files import Record
 from tfx_jax.errors import UserError, require
 from tfx_jax.evaluation.text_metrics import generation_metrics
+from tfx_jax.metrics import perplexity
 from tfx_jax.objectives.seq2seq import TextToText
 from tfx_jax.pipeline.insight import token_scores
 from tfx_jax.pipeline.model import Model
@@ -57,7 +57,7 @@ def ask(
     if task == "last_word":
         loss = -float(np.mean([log_probability for ((log_probability, _),) in by_question]))
         accuracy = float(np.mean([greedy for ((_, greedy),) in by_question]))
-        return metrics | {"loss": loss, "perplexity": math.exp(min(loss, 700)), "accuracy": accuracy}
+        return metrics | {"loss": loss, "perplexity": perplexity(loss), "accuracy": accuracy}
     for name, size in {"accuracy": lambda text: 1, "accuracy_per_byte": lambda text: len(text.encode()) + 1}.items():
         picks = [
             np.argmax([score / size(text) for (score, _), text in zip(found, question.answers, strict=True)])
@@ -100,7 +100,7 @@ def _answer_scores(model: Model, contexts: list[list[int]], questions: list[Ques
         if isinstance(objective, TextToText):
             examples.append(objective.example(np.array(context, int), np.array(answer, int)))
         else:
-            tokens = np.array((tokenizer.prompt_opening + context or [tokenizer.eos]) + answer[:-1])
+            tokens = np.array(tokenizer.as_prompt(context) + answer[:-1])
             examples.append(Example(tokens, {"next": (slice(len(tokens) - len(answer), None), answer)}))
     return [(scores.sum(), greedy.all()) for scores, greedy in token_scores(objective, model.variables, examples)]
 

@@ -76,9 +76,8 @@ def _llama(objective: str, cfg: ModelConfig) -> list[Tensor]:
 
 def _flat_rope(config: dict[str, Any], names: set[str]) -> dict[str, Any]:
     """`transformers` 5 nests the rotary settings."""
-    return {key: value for key, value in config.items() if key != "rope_parameters"} | (
-        config.get("rope_parameters") or {}
-    )
+    rest = {key: value for key, value in config.items() if key != "rope_parameters"}
+    return rest | (config.get("rope_parameters") or {})
 
 
 LLAMA = Family(

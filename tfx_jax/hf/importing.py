@@ -14,6 +14,7 @@ from tfx_jax.data import hub
 from tfx_jax.errors import UserError, require
 from tfx_jax.hf import settings
 from tfx_jax.models.config import ModelConfig
+from tfx_jax.storage import read_json
 
 _LONGEST_ROW, _QUESTION_ROW, _TARGET_TOKENS = 2048, 384, 256
 
@@ -23,7 +24,7 @@ class Checkpoint:
 
     def __init__(self, model: str) -> None:
         self.model, folder = model, hub.folder_of(model, weights=True)
-        theirs = hub.read_json(folder / "config.json")
+        theirs = read_json(folder / "config.json")
         require(theirs, f"{model}: has no config.json, so it is not a `transformers` model.")
         self.family = settings.family_of(theirs, model)
         self.tokenizer = hub.read_tokenizer(folder)
@@ -32,7 +33,7 @@ class Checkpoint:
         }
 
         values = settings.read_model(self.family, theirs, set(self._places), model)
-        generation = hub.read_json(folder / "generation_config.json")
+        generation = read_json(folder / "generation_config.json")
         settings.check_generation(generation, model)
         has_source = values.get("model.architecture") == "encoder_decoder"
         values |= settings.read_generation(generation or theirs, self.tokenizer, has_source, model)
@@ -81,7 +82,7 @@ class Checkpoint:
 def _files(folder: Path, model: str) -> list[Path]:
     if (single := folder / "model.safetensors").is_file():
         return [single]
-    names = sorted(set(hub.read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()))
+    names = sorted(set(read_json(folder / "model.safetensors.index.json").get("weight_map", {}).values()))
     require(
         names,
         f"{model}: has no model.safetensors, and we never open pickles such as pytorch_model.bin. If you trust it, "

@@ -125,7 +125,7 @@ def effective(cfg: ModelConfig) -> dict[str, Any]:
     """The model's keys, with those that follow others filled in."""
     return config.flatten(cfg) | {
         "head_size": cfg.channels_per_head,
-        "encoder_layers": (cfg.has_source and cfg.encoder_layers) or cfg.num_layers,
+        "encoder_layers": cfg.encoder_depth,
         "attention.kv_heads": cfg.attention.kv_heads or cfg.num_heads,
         "feed_forward.width": cfg.feed_forward.hidden_size(cfg.width),
         "embedding.width": cfg.embedding_width,

@@ -4,7 +4,7 @@ import flax.linen as nn
 from jax import Array
 from jaxtyping import Float
 
-from tfx_jax import runtime, sharding
+from tfx_jax import sharding
 from tfx_jax.batch import AllSum, Sequence, already_summed
 from tfx_jax.layers.block import Source
 from tfx_jax.layers.stack import Cache, Stack
@@ -28,7 +28,7 @@ class Backbone(nn.Module):
         assert cfg.vocab_size is not None
         self.tokens = nn.Embed(cfg.vocab_size, cfg.embedding_width, embedding_init=cfg.init.table)
         stack = STACKS[cfg.kind]
-        self.encoder = stack(cfg, (cfg.has_source and cfg.encoder_layers) or cfg.num_layers, "full")
+        self.encoder = stack(cfg, cfg.encoder_depth, "full")
         self.decoder = stack(cfg, cfg.num_layers, cfg.mask)
 
     def __call__(
@@ -40,8 +40,8 @@ class Backbone(nn.Module):
         return self.decode(sequence, self.read_source(source))[0]
 
     def embed(self, stack: Stack, sequence: Sequence, all_sum: AllSum = already_summed) -> Float[Array, "b t e"]:
-        dtype = runtime.default_dtype() if self.cfg.dtype == "auto" else self.cfg.dtype
-        return stack.embed(sharding.look_up(self.tokens.embedding, sequence.tokens).astype(dtype), sequence, all_sum)
+        vectors = sharding.look_up(self.tokens.embedding, sequence.tokens)
+        return stack.embed(vectors.astype(self.cfg.compute_dtype), sequence, all_sum)
 
     def encode(self, sequence: Sequence, all_sum: AllSum = already_summed) -> Float[Array, "b t d"]:
         return self.encoder(self.embed(self.encoder, sequence, all_sum), sequence, all_sum=all_sum)[0]

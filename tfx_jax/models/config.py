@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from tfx_jax import runtime
 from tfx_jax.batch import Mask
 from tfx_jax.config import Count, Natural, Positive
 from tfx_jax.errors import require
@@ -95,6 +96,14 @@ class ModelConfig(StackConfig):
         return masks.get(self.architecture, "causal") if self.causal else "full"
 
     @property
+    def compute_dtype(self) -> str:
+        return runtime.default_dtype() if self.dtype == "auto" else self.dtype
+
+    @property
+    def encoder_depth(self) -> int:
+        return (self.has_source and self.encoder_layers) or self.num_layers
+
+    @property
     def has_source(self) -> bool:
         return self.architecture == "encoder_decoder"
 
@@ -115,8 +124,6 @@ def training_flops(cfg: ModelConfig, length: int, source_length: int = 0, predic
 
     products = cfg.num_layers * block(length) + predictions * cfg.embedding_width * (cfg.vocab_size or 0)
     if cfg.has_source:
-        products += (cfg.encoder_layers or cfg.num_layers) * block(source_length)
-        products += (cfg.cross_attention if cfg.kind in ("rnn", "lstm") else cfg.num_layers) * attention(
-            length, source_length
-        )
+        attending = cfg.cross_attention if cfg.kind in ("rnn", "lstm") else cfg.num_layers
+        products += cfg.encoder_depth * block(source_length) + attending * attention(length, source_length)
     return 6.0 * products

@@ -98,8 +98,7 @@ class Denoising(TextToText):
             assert tokenizer.mask is not None
             start, end = spans[index].tolist()
             text = documents.tokens[start:end]
-            return add_noise(
-                text, sentences.inside(start, end) - start, rng, cfg, tokenizer.mask, tokenizer.is_special
-            ), text
+            starts = sentences.inside(start, end) - start
+            return add_noise(text, starts, rng, cfg, tokenizer.mask, tokenizer.is_special), text
 
         return self.examples(make, cfg.longest_source(lengths), lengths, corpus, len(documents))

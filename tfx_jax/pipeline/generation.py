@@ -69,7 +69,7 @@ class Generator:
             if isinstance(self.objective, TextToText):
                 prompt = self.objective.prompt(ids)
             else:
-                prompt = Example(np.array(self.tokenizer.prompt_opening + ids or [self.tokenizer.eos]))
+                prompt = Example(np.array(self.tokenizer.as_prompt(ids)))
             length = len(prompt.tokens if prompt.source is None else prompt.source)
             if self.positions and length > self.positions:
                 raise UserError(

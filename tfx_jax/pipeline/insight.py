@@ -39,7 +39,7 @@ def score(
         pairs = zip(sources or [], texts, strict=True)
         examples = [objective.example(np.array(source, int), np.array(text, int)) for source, text in pairs]
     else:
-        first = objective.tokenizer.prompt_opening or [objective.tokenizer.eos]
+        first = objective.tokenizer.as_prompt([])
         examples = [Example(np.array(first + ids[:-1]), {"next": (slice(len(ids)), ids)}) for ids in texts]
     return [scores for scores, _ in token_scores(objective, variables, examples)]
 

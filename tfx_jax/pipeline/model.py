@@ -65,11 +65,8 @@ class Model:
             columns[0] = [self.prefixed(text) for text in columns[0]]
         places = places or [f"Text {i + 1}" for i in range(len(columns[0]))]
         inputs = [Record(tuple(values), place) for place, *values in zip(places, *columns, strict=True)]
-        return (
-            (prediction.embed if embed else prediction.predict)(self.objective, self.variables, inputs)
-            if inputs
-            else []
-        )
+        work = prediction.embed if embed else prediction.predict
+        return work(self.objective, self.variables, inputs) if inputs else []
 
     def score(self, texts: Texts, sources: Texts | None = None) -> list[Float[np.ndarray, " t"]]:
         """The log-probability of each token. A language model reads a text as a document, after end-of-text; a model
@@ -86,7 +83,7 @@ class Model:
             target = self.generate(text)[0] if target is None else target
             example = objective.example(np.array(ids, int), np.array(self._ids([target])[0], int))
         elif isinstance(objective, Causal):
-            example = Example(np.array(self.tokenizer.prompt_opening + ids or [self.tokenizer.eos]))
+            example = Example(np.array(self.tokenizer.as_prompt(ids)))
         elif isinstance(objective, Classify):
             example = objective.encode([Record((self.prefixed(text),), "The text")], labelled=False).examples[0]
         else:

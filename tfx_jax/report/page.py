@@ -8,13 +8,13 @@ import jinja2
 
 from tfx_jax import storage
 from tfx_jax.errors import UserError
+from tfx_jax.metrics import scores
 from tfx_jax.report.curves import COLOURS, curves
 from tfx_jax.report.insides import look_inside
 from tfx_jax.sweeps import tables
 from tfx_jax.sweeps.jobs import changed_keys
 from tfx_jax.sweeps.results import Results
 from tfx_jax.training.checkpoints import saved_steps
-from tfx_jax.training.logs import scores
 from tfx_jax.workdir import Workdir
 
 _MOST_MODELS = 12  # The arms that are looked inside.

@@ -15,14 +15,15 @@ from tfx_jax.console import say_once
 from tfx_jax.data.cache import fingerprint_of
 from tfx_jax.errors import UserError, require
 from tfx_jax.evaluation.evaluator import metric_names
-from tfx_jax.loading import is_inherited, make_objective
+from tfx_jax.loading import make_objective
+from tfx_jax.metrics import lower_is_better
 from tfx_jax.objectives.causal import Causal
 from tfx_jax.preparing import Prepared, prepare
 from tfx_jax.run_config import RunConfig, with_overrides
 from tfx_jax.splits import find_splits, fingerprints_of
 from tfx_jax.sweeps.experiment import Experiment
-from tfx_jax.training.logs import lower_is_better
 from tfx_jax.training.program import count_parameters
+from tfx_jax.warm_start import refuse_inherited
 from tfx_jax.workdir import LENGTH_KEYS
 
 # An objective's keys that leave its validation loss the same quantity.
@@ -123,8 +124,7 @@ def stages_of(experiment: Experiment, name: str, data: str) -> list[RunConfig]:
         values = {f"data.{split}": located(settings.data[split]) for split in ("train", "valid", "test")}
         values |= {"data.split_valid": True} | ({"init": "the stage before"} if stages else {})
         cfg = config.from_mapping(RunConfig, config.override(settings, values))
-        fixed = [key for key in changes if cfg.init and is_inherited(key)]
-        require(not fixed, f"{', '.join(fixed)} cannot be set in a stage that starts from {cfg.init}.")
+        refuse_inherited(cfg, changes)
         if stages and not stages[0].init:
             cfg.objective.check_architecture(stages[0].model.architecture)
         stages.append(cfg)

@@ -12,8 +12,9 @@ from ml_collections import ConfigDict
 
 from tfx_jax import config
 from tfx_jax.config import Count, Positive
+from tfx_jax.config_files import call_get_config
 from tfx_jax.errors import require
-from tfx_jax.run_config import call_get_config, with_overrides
+from tfx_jax.run_config import with_overrides
 
 Changes = Mapping[str, Any]  # Dotted keys.
 

@@ -13,11 +13,11 @@ import jax
 from tfx_jax import config, hosts, runtime
 from tfx_jax.console import muted, say
 from tfx_jax.data.cache import fingerprint_of
-from tfx_jax.data.hub import read_json
 from tfx_jax.errors import Diverged, UserError
 from tfx_jax.preparing import check_devices, prepare
 from tfx_jax.run import train_all
 from tfx_jax.run_config import RunConfig
+from tfx_jax.storage import read_json
 from tfx_jax.sweeps.arms import Arm
 from tfx_jax.sweeps.experiment import Protocol
 from tfx_jax.sweeps.own_code import own_code

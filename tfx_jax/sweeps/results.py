@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfx_jax import config, storage
-from tfx_jax.data.hub import read_json
 from tfx_jax.errors import require
+from tfx_jax.metrics import lower_is_better
+from tfx_jax.storage import read_json
 from tfx_jax.sweeps import tables
 from tfx_jax.sweeps.arms import Arm
 from tfx_jax.sweeps.experiment import Experiment
 from tfx_jax.sweeps.jobs import Job
 from tfx_jax.sweeps.verdicts import FALSE_ALARMS, Difference, paired_difference, verdict
-from tfx_jax.training.logs import lower_is_better
 from tfx_jax.workdir import FORMAT_VERSION, commit
 
 

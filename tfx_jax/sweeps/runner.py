@@ -13,15 +13,15 @@ import jax
 from tfx_jax import config, hosts, runtime, storage
 from tfx_jax.console import muted, say
 from tfx_jax.data.cache import fingerprint_of
-from tfx_jax.data.hub import read_json
 from tfx_jax.errors import UserError, require
+from tfx_jax.metrics import lower_is_better
 from tfx_jax.preparing import check_devices
 from tfx_jax.run import train
+from tfx_jax.storage import read_json
 from tfx_jax.sweeps.arms import Arm, blamed_on, fair_metric, make_arms
 from tfx_jax.sweeps.experiment import Experiment
 from tfx_jax.sweeps.jobs import Job, changed_keys, folder_name, may_share_a_program, run_jobs
 from tfx_jax.sweeps.results import Results, judge
-from tfx_jax.training.logs import lower_is_better
 from tfx_jax.workdir import Workdir
 
 _TIMED_STEPS = 30

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from tfx_jax import hosts, runtime, sharding, storage
+from tfx_jax import heap, hosts, sharding, storage
 from tfx_jax.console import warn
 from tfx_jax.errors import UserError, first_line, require
 from tfx_jax.objectives.base import Variables
@@ -76,7 +76,7 @@ class Checkpoints:
     def wait(self) -> None:
         with self._writing():
             self._manager.wait_until_finished()
-        runtime.release_freed_memory()
+        heap.release_freed_memory()
 
     def close(self) -> None:
         with self._writing():

@@ -12,6 +12,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
 
 from tfx_jax import hosts, runtime, storage
 from tfx_jax.console import SECONDS_BETWEEN_LINES, console, interactive, say
+from tfx_jax.metrics import scores
 from tfx_jax.training.board import Board
 
 
@@ -85,15 +86,6 @@ class Logs:
                 break
             kept += len(line)
         self._file.truncate(kept)
-
-
-def scores(metrics: dict[str, Any]) -> dict[str, float]:
-    """Without counts and signatures."""
-    return {name: value for name, value in metrics.items() if isinstance(value, float)}
-
-
-def lower_is_better(metric: str) -> bool:
-    return metric.endswith(("loss", "perplexity", "bits_per_byte"))
 
 
 def describe(metrics: dict[str, Any]) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tfx_jax.batch import Batch
 from tfx_jax.console import warn
-from tfx_jax.data.plan import Plan, prefetched
+from tfx_jax.data.plan import Plan
+from tfx_jax.data.prefetch import prefetched
 from tfx_jax.training import interruptions
 from tfx_jax.training.clock import Clock
 from tfx_jax.training.program import Program, step_key

@@ -7,11 +7,12 @@ from typing import Any
 
 from tfx_jax import hosts
 from tfx_jax.errors import Diverged
+from tfx_jax.metrics import lower_is_better
 from tfx_jax.objectives.base import Variables
 from tfx_jax.training.checkpoints import Checkpoints, Progress
 from tfx_jax.training.clock import Clock
 from tfx_jax.training.config import TrainConfig
-from tfx_jax.training.logs import Logs, lower_is_better
+from tfx_jax.training.logs import Logs
 from tfx_jax.training.step import State
 from tfx_jax.training.trainable import merged
 

@@ -67,7 +67,6 @@ def merged(variables: Variables) -> Variables:
     variables = joined(variables)
     params = flatten_dict(variables["params"], sep="/")
     for layer in [name.removesuffix("lora_up") for name in params if name.endswith("lora_up")]:
-        params[f"{layer}kernel"] = params[f"{layer}kernel"] + params.pop(f"{layer}lora_down") @ params.pop(
-            f"{layer}lora_up"
-        )
+        update = params.pop(f"{layer}lora_down") @ params.pop(f"{layer}lora_up")
+        params[f"{layer}kernel"] = params[f"{layer}kernel"] + update
     return variables | {"params": unflatten_dict(params, sep="/")}
