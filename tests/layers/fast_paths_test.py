@@ -59,6 +59,7 @@ def relative_errors(found, expected):
         ("gpt2", {"model.architecture": "prefix_lm", "objective.name": "prefix_lm"}, True),
         ("bert", {}, False),
         ("bart", {}, True),
+        ("t5", {"model.feed_forward.activation": "gelu"}, True),
     ],
 )
 def test_the_fused_kernel_computes_each_family_in_bfloat16(preset, changes, packed, monkeypatch):
@@ -72,13 +73,15 @@ def test_the_fused_kernel_computes_each_family_in_bfloat16(preset, changes, pack
     plain = build(preset, ONE_LAYER | changes | AS_WRITTEN | {"model.dtype": "float32"})
     found, expected = (outputs_and_gradients(objective, rows(plain, 24, packed)) for objective in (quick, plain))
     assert calls and max(map(relative_errors, found, expected)) < 0.06  # Rounding alone gives up to 0.04.
+    if preset == "t5":  # Too small a part of the whole to show there.
+        tables = (gradients[0]["params"]["backbone"]["encoder"]["positions"] for _, gradients in (found, expected))
+        assert relative_errors(*tables) < 0.15
 
 
-@pytest.mark.parametrize("changes", [{"model.positions.kind": "relative"}, {"model.attention.dropout": 0.1}])
-def test_no_kernel_is_given_a_bias_or_dropout(changes, monkeypatch):
+def test_no_kernel_is_given_dropout(monkeypatch):
     monkeypatch.setattr(runtime, "uses_cudnn_attention", lambda: True)
     monkeypatch.setattr(kernels, "cudnn", lambda query, *_: jnp.full_like(query, np.nan))
-    objective = build("gpt2", ONE_LAYER | changes | {"model.dtype": "bfloat16"})
+    objective = build("gpt2", ONE_LAYER | {"model.attention.dropout": 0.1, "model.dtype": "bfloat16"})
     apply = functools.partial(objective.network.apply, rngs={"dropout": jax.random.key(0)})
     assert np.isfinite(jax.jit(apply)(random_variables(objective), rows(objective, 24, False).sequence)).all()
 

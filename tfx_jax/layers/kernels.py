@@ -16,17 +16,19 @@ from tfx_jax.layers.view import KeysValues, View
 # From queries, keys and values, the view, and the scale of the scores, to the mixed values.
 Kernel = Callable[[Float[Array, "b h q c"], KeysValues, View, float], Float[Array, "b h q c"]]
 TPU_TILE = 128
+CUDNN_TAKES_A_BIAS = jax.__version_info__ >= (0, 11, 2)  # Before that, its gradient is silently lost beside a mask.
 
 
 def choose(query: Float[Array, "b h q c"], memory: KeysValues, view: View) -> Kernel | None:
     """A kernel that computes exactly this view on this machine, if there is one."""
     (_, _, queries, size), keys = query.shape, memory.key.shape[2]
-    # Splash takes no bias, and JAX 0.10 drops the gradient of one that goes to cuDNN with a mask.
-    if view.bias is not None or view.lineage is not None:
+    if view.lineage is not None:
         return None
     if runtime.platform() == "tpu":
-        tiled = queries % TPU_TILE == keys % TPU_TILE == 0
-        return splash if tiled and view.mask != "prefix" and _splits_evenly(query, memory) else None
+        fits = queries % TPU_TILE == keys % TPU_TILE == 0 and _splits_evenly(query, memory)
+        return splash if fits and view.bias is None and view.mask != "prefix" else None
+    if view.bias is not None and not CUDNN_TAKES_A_BIAS:
+        return None
     fits = query.dtype == jnp.bfloat16 and size in range(8, 129, 8) and queries % 2 == keys % 2 == 0
     return cudnn if fits and runtime.uses_cudnn_attention() else None
 
@@ -38,8 +40,9 @@ def cudnn(
     if not causal or view.keys.packed or view.window is not None:
         # Padding may see anything, so that no row is empty. Under `vmap`, JAX needs a mask for each head.
         mask = (view.allowed | ~view.queries.real[:, None, :, None]).repeat(query.shape[1], 1)
+    bias = None if view.bias is None else view.bias[None].astype(query.dtype)
     by_position: Any = (x.swapaxes(1, 2) for x in (query, *memory))  # XLA cancels these against the layer's own.
-    options = dict(mask=mask, scale=scale, is_causal=causal, implementation=implementation)
+    options: dict[str, Any] = dict(bias=bias, mask=mask, scale=scale, is_causal=causal, implementation=implementation)
     return jax.nn.dot_product_attention(*by_position, **options).swapaxes(1, 2)
 
 

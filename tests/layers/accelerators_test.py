@@ -1,4 +1,4 @@
-"""As much of the TPU's path as runs without one."""
+"""As much of a TPU's or a GPU's path as runs without one."""
 
 import functools
 
@@ -46,13 +46,18 @@ def test_splash_attention_equals_the_formula_in_values_and_gradients(mask, windo
     assert_trees_close(results(functools.partial(kernels.splash, interpret=True)), results(formula), atol=1e-4)
 
 
+@pytest.mark.parametrize(("platform", "kernel"), [("tpu", "tpu_custom_call"), ("cuda", "__cudnn$fmha")])
 @pytest.mark.parametrize("preset", ["gpt2", "bart", "t5", "electra"])
-def test_each_familys_step_lowers_for_a_tpu_slice(preset, monkeypatch):
-    monkeypatch.setattr(runtime, "platform", lambda: "tpu")
+def test_each_familys_step_lowers_for_a_tpu_slice_and_a_gpu(preset, platform, kernel, monkeypatch):
+    monkeypatch.setattr(runtime, "platform", lambda: platform)
+    monkeypatch.setattr(runtime, "_is_ampere_or_later", lambda: True)
+    monkeypatch.setattr("jax._src.cudnn.fused_attention_stablehlo.check_cudnn_version", lambda: 91500)
+    monkeypatch.setenv("TFX_JAX_CUDNN", "1")
     changes = {"model.width": 128, "model.num_layers": 1, "data.length": 256, "model.max_length": 257}
     objective = build(preset, changes | {"objective.replaced_token.generator_size": 1.0})
     program = Program(objective, TrainConfig(), OptimizerConfig(), ParallelConfig(), 10)
     mesh = AbstractMesh((2, 2, 2), (*sharding.ROWS, "tensor"), (AxisType.Auto,) * 3)
+    mesh = mesh if platform == "tpu" else program.mesh  # cuDNN's call is lowered only for devices that exist.
     batch, rows = collate([[]] * 8, objective.row_shape), NamedSharding(mesh, PartitionSpec(sharding.ROWS))
 
     def placed(leaf, where):
@@ -60,6 +65,6 @@ def test_each_familys_step_lowers_for_a_tpu_slice(preset, monkeypatch):
 
     state = jax.tree.map(placed, program.shapes, sharding.partition(program.shapes, mesh))
     step = jax.jit(lambda state, batch: program.step(state, batch, jax.random.key(0), already_summed))
-    exported = jax.export.export(step, platforms=["tpu"])(state, jax.tree.map(lambda leaf: placed(leaf, rows), batch))
-    assert exported.nr_devices == 8 and "bf16" in exported.mlir_module()
-    assert "tpu_custom_call" in exported.mlir_module()
+    traced = step.trace(state, jax.tree.map(lambda leaf: placed(leaf, rows), batch))
+    text = traced.lower(lowering_platforms=(platform,)).as_text()
+    assert f"num_partitions = {mesh.size}" in text and "bf16" in text and kernel in text
