@@ -97,6 +97,17 @@ def test_sampled_softmax_is_exact_with_every_token_and_estimates_the_normaliser_
     assert losses.std() > 0.05 and np.exp(losses).mean() == pytest.approx(np.exp(full), rel=0.03)
 
 
+@pytest.mark.parametrize(("kind", "theirs"), [("layer", nn.LayerNorm(0.1)), ("rms", nn.RMSNorm(0.1))])
+def test_norms_equal_flaxs_in_values_and_gradients(kind, theirs):
+    x, direction, variables = normal(3, 8) + 1, normal(3, 8), {"params": {"scale": normal(8), "bias": normal(8)}}
+
+    def results(norm):
+        y, back = jax.vjp(norm.apply, variables, x)
+        return y, back(direction)
+
+    assert_trees_close(results(Norm(NormConfig(kind=kind, epsilon=0.1))), results(theirs))
+
+
 def test_logits_are_rounded_to_bfloat16_only_in_training():
     objective = build("gpt2", {"model.dtype": "bfloat16"})
     variables, hidden = random_variables(objective), jnp.asarray(normal(3, 16), jnp.bfloat16)

@@ -1,5 +1,6 @@
 """LayerNorm (Ba et al. 2016), RMSNorm (Zhang and Sennrich 2019) and batch norm (Ioffe and Szegedy 2015)."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -38,12 +39,10 @@ class Norm(nn.Module):
         if self.cfg.kind == "batch":
             assert real is not None
             mean, variance = self._batch_statistics(y, real, all_sum)
-            y -= mean
+            y = (y - mean) * jax.lax.rsqrt(variance + self.cfg.epsilon)
         else:
-            if self.cfg.kind == "layer":
-                y -= y.mean(-1, keepdims=True)
-            variance = jnp.square(y).mean(-1, keepdims=True)
-        y = y * jax.lax.rsqrt(variance + self.cfg.epsilon) * self.param("scale", nn.initializers.ones, x.shape[-1:])
+            y = _standardised(self.cfg.kind == "layer", self.cfg.epsilon, y)
+        y *= self.param("scale", nn.initializers.ones, x.shape[-1:])
         if self.bias and self.cfg.kind != "rms":
             y += self.param("bias", nn.initializers.zeros, x.shape[-1:])
         return y.astype(x.dtype)
@@ -62,3 +61,22 @@ class Norm(nn.Module):
         for running, current in ((running_mean, mean), (running_variance, variance)):
             running.value = self.cfg.momentum * running.value + (1 - self.cfg.momentum) * current
         return mean, variance
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _standardised(centre: bool, epsilon: float, x: Float[Array, "... d"]) -> Float[Array, "... d"]:
+    return _with_gain(centre, epsilon, x)[0]
+
+
+@_standardised.defjvp
+def _its_change(centre: bool, epsilon: float, inputs: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    """From the output and one gain a token, so that the backward pass keeps nothing else."""
+    (y, gain), (change,) = _with_gain(centre, epsilon, *inputs), changes
+    across = change - y * (y * change).mean(-1, keepdims=True)
+    return y, gain * (across - change.mean(-1, keepdims=True) if centre else across)
+
+
+def _with_gain(centre: bool, epsilon: float, x: Float[Array, "... d"]) -> tuple[Array, Float[Array, "... 1"]]:
+    x = x - x.mean(-1, keepdims=True) if centre else x
+    gain = jax.lax.rsqrt(jnp.square(x).mean(-1, keepdims=True) + epsilon)
+    return x * gain, gain
