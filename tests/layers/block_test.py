@@ -7,7 +7,7 @@ import pytest
 from tests.support import assert_trees_close, build, random_variables
 from tfx_jax.batch import Batch, Sequence
 from tfx_jax.data.examples import Example, RowShape, collate, padded_on_the_left
-from tfx_jax.models.decoder import CachedDecoder, TreeDecoder
+from tfx_jax.models.decoder import CachedDecoder, TreeDecoder, make_decoder
 
 # Every value of every switch occurs at least once.
 SWITCHES = {
@@ -129,6 +129,17 @@ def test_beams_that_share_a_row_equal_beams_with_rows_of_their_own(name, archite
 
     decoders = TreeDecoder(objective.network, variables, 3), CachedDecoder(objective.network, variables)
     np.testing.assert_allclose(*jax.jit(lambda start: [logits(one, start) for one in decoders])(start), atol=1e-4)
+
+
+def test_narrowing_the_weights_before_decoding_changes_no_logit():
+    objective = build("gpt2", {"model.dtype": "bfloat16", "model.num_layers": 1})
+
+    def logits(variables, kind):
+        decoder = kind(objective.network, variables)
+        return decoder.step(*decoder.start(Batch(Sequence.of([[5, 6, 7]])), 1), np.array([7]))[0]
+
+    exactly = jax.jit(logits, static_argnums=1, compiler_options={"xla_allow_excess_precision": False})
+    np.testing.assert_array_equal(*(exactly(random_variables(objective), k) for k in (make_decoder, CachedDecoder)))
 
 
 def test_a_window_hides_exactly_the_tokens_beyond_it():

@@ -52,8 +52,9 @@ def with_some_data(cfg: RunConfig) -> RunConfig:
     if cfg.data.train or cfg.objective.kind.layout not in _STAND_INS or cfg.objective.name == "regress":
         return cfg
     spec = _STAND_INS[cfg.objective.kind.layout]
-    say_once(f"This config has no data.train, so {spec} stands in. A tokenizer trained on it may come out smaller.")
-    return config.replace(cfg, {"data.train": spec})
+    say_once(f"This config has no data.train, so {spec} stands in. Its tokenizer may differ, and be smaller.")
+    tokenizer = re.sub(r"^unigram(?=:\d+$)", "bpe", cfg.data.tokenizer)  # As large, and trained ten times sooner.
+    return config.replace(cfg, {"data.train": spec, "data.tokenizer": tokenizer})
 
 
 def _as_text(objective: Objective, example: Example) -> dict[str, Any]:

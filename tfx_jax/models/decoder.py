@@ -67,9 +67,14 @@ class TreeDecoder(CachedDecoder):
         return cache._replace(tree=cache.tree._replace(lineage=inherited | own_next)), place
 
 
-def decoder_for_beams(network: LanguageModel, variables: dict[str, Any], beams: int) -> CachedDecoder:
-    """The baselines, and perhaps a user's attention, take neighbouring slots for neighbouring tokens."""
-    standard = network.cfg.kind == "transformer" and network.cfg.attention.kind == "standard"
-    if standard and beams <= _MOST_BEAMS_IN_A_ROW:
+def make_decoder(network: LanguageModel, variables: dict[str, Any], beams: int = 1) -> CachedDecoder:
+    cfg = network.cfg
+
+    def narrowed(path: Any, weights: Array) -> Array:  # Once, where each layer would do it for each token.
+        return weights.astype(cfg.compute_dtype) if path[-1].key in ("kernel", "embedding") else weights
+
+    variables = jax.tree.map_with_path(narrowed, variables)
+    # The baselines, and perhaps a user's attention, take neighbouring slots for neighbouring tokens.
+    if cfg.kind == "transformer" and cfg.attention.kind == "standard" and 1 < beams <= _MOST_BEAMS_IN_A_ROW:
         return TreeDecoder(network, variables, beams)
     return CachedDecoder(network, variables)

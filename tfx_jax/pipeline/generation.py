@@ -20,7 +20,7 @@ from tfx_jax.decoding.beam import beam_search
 from tfx_jax.decoding.config import DecodingConfig
 from tfx_jax.decoding.constraints import EMPTY, Limits
 from tfx_jax.errors import UserError, require
-from tfx_jax.models.decoder import CachedDecoder, decoder_for_beams
+from tfx_jax.models.decoder import make_decoder
 from tfx_jax.models.networks import LanguageModel
 from tfx_jax.objectives.base import Objective, Variables
 from tfx_jax.objectives.causal import NextToken
@@ -175,14 +175,14 @@ def _left_padded(prompts: list[Example], rows: int) -> Batch:
 
 
 def _begin(network: LanguageModel, new_tokens: int, variables: Variables, batch: Batch) -> Any:
-    return sampling.begin(CachedDecoder(network, variables), batch, new_tokens)
+    return sampling.begin(make_decoder(network, variables), batch, new_tokens)
 
 
 def _advance(network: LanguageModel, cfg: DecodingConfig, length: int, variables: Variables, *rest: Any) -> Any:
-    return sampling.advance(CachedDecoder(network, variables), cfg, length, *rest)
+    return sampling.advance(make_decoder(network, variables), cfg, length, *rest)
 
 
 def _search(
     network: LanguageModel, cfg: DecodingConfig, new_tokens: int, variables: Variables, batch: Batch, limits: Limits
 ) -> Any:
-    return beam_search(decoder_for_beams(network, variables, cfg.beams), cfg, batch, new_tokens, limits)
+    return beam_search(make_decoder(network, variables, cfg.beams), cfg, batch, new_tokens, limits)
