@@ -29,6 +29,16 @@ class RowShape:
     packed: bool = True
 
 
+@dataclass(frozen=True)
+class Noiseless:
+    """A `make` that draws nothing. Seeding a generator for it would cost more than a short row does."""
+
+    make: Callable[[int, int], Example]
+
+    def __call__(self, index: int, epoch: int, rng: object) -> Example:
+        return self.make(index, epoch)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Examples:
     shape: RowShape

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from tfx_jax.batch import Batch
 from tfx_jax.data.cache import fingerprint_of, remembered
-from tfx_jax.data.examples import Example, Examples, collate
+from tfx_jax.data.examples import Example, Examples, Noiseless, collate
 from tfx_jax.data.packing import pack
 
 _MANY = 100_000  # Examples whose packing is worth caching.
@@ -42,9 +43,9 @@ class Rows:
         return self._members[self._offsets[row] : self._offsets[row + 1]]
 
     def make(self, row: int, epoch: int = 0) -> list[Example]:
-        copy = epoch % self.examples.copies if self.examples.copies else epoch
-        rng = np.random.default_rng([*self._seed, 2, copy, row])
-        return [self.examples.make(index, epoch, rng) for index in self.members(row).tolist()]
+        make, copy = self.examples.make, epoch % self.examples.copies if self.examples.copies else epoch
+        rng: Any = None if isinstance(make, Noiseless) else np.random.default_rng([*self._seed, 2, copy, row])
+        return [make(index, epoch, rng) for index in self.members(row).tolist()]
 
     def batches(self, batch_size: int) -> Iterator[Batch]:
         """One pass in order, for evaluation."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from tfx_jax.batch import AllSum, Batch
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.examples import Example, Examples, RowShape
+from tfx_jax.data.examples import Example, Examples, Noiseless, RowShape
 from tfx_jax.data.store import tokenize
 from tfx_jax.errors import require
 from tfx_jax.models.networks import LanguageModel
@@ -40,7 +40,7 @@ class Causal(NextToken):
         stream, turn, step = documents.tokens, round(0.618 * length) | 1, stride or length
         require(0 < step <= length, f"stride is {stride}, but must be from 1 to the model's {length} tokens.")
 
-        def make(index: int, epoch: int, rng: np.random.Generator) -> Example:
+        def make(index: int, epoch: int) -> Example:
             start = (index * step + epoch * turn % length - 1) % len(stream)
             count, seen = min(length, len(stream) - index * step), (length - step) * (index > 0)
             end = start + count + 1
@@ -51,7 +51,7 @@ class Causal(NextToken):
 
         return Examples(
             shape=dataclasses.replace(self.row_shape, packed=False),
-            make=make,
+            make=Noiseless(make),
             sizes=np.broadcast_to(length, (1 + -(-max(len(stream) - length, 0) // step), 1)),
             room=(length,),
             records=len(documents),

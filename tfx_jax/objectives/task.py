@@ -13,7 +13,7 @@ from jaxtyping import Float
 from tfx_jax.batch import AllSum, Batch
 from tfx_jax.console import say_once
 from tfx_jax.data.corpus import Corpus
-from tfx_jax.data.examples import Example, Examples, RowShape
+from tfx_jax.data.examples import Example, Examples, Noiseless, RowShape
 from tfx_jax.data.files import Record
 from tfx_jax.errors import UserError, require
 from tfx_jax.models.config import training_flops
@@ -58,7 +58,7 @@ class Task(Objective):
         examples = self.encode(records, labelled=True).examples
         return Examples(
             shape=self.row_shape,
-            make=lambda index, epoch, rng: examples[index],
+            make=Noiseless(lambda index, epoch: examples[index]),
             sizes=np.array([[len(example.tokens)] for example in examples]),
             room=(self.setting.length,),
             records=len(records),
