@@ -25,6 +25,7 @@ MINI = size(3, 128, 4) | {
     "model.norm.placement": "pre",
     "model.positions.kind": "rotary",
     "model.init.kind": "fan_in",
+    "model.feed_forward.activation": "swiglu",
     "model.head.transform": False,
     "model.dropout": 0.0,
     "data.tokenizer": "wordpiece:8192",

@@ -23,8 +23,8 @@ def test_every_key_in_a_documented_command_exists():
 
 @pytest.mark.parametrize("scale", ["tiny", "cpu", "paper"])
 def test_every_arm_of_every_ready_experiment_is_a_valid_config(scale):
-    names = [path.stem for path in ROOT.glob("experiments/*.py") if "def get_config" in path.read_text()]
-    for name in set(names) - ({"fast_recipe"} if scale == "paper" else set()):
-        experiment = tfx_jax.load_experiment(f"{name}:{scale}")
+    others = {"fast_recipe": {"paper": "cpu"}, "carried_recipe": {"cpu": "masked", "paper": "translation"}}
+    for name in (path.stem for path in ROOT.glob("experiments/*.py") if "def get_config" in path.read_text()):
+        experiment = tfx_jax.load_experiment(f"{name}:{others.get(name, {}).get(scale, scale)}")
         stages = [repr(stages_of(experiment, arm, "data")) for arm in experiment.arms]
         assert len(set(stages)) == len(stages) > 1 and experiment.seeds >= 3, name
