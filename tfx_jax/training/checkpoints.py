@@ -67,6 +67,8 @@ class Checkpoints:
         self.wait()
         self._chosen_before, self._chosen = self._chosen, set(progress.chosen)
         trees = {"variables": state.variables, "optimizer": {"leaves": jax.tree.leaves(state.optimizer)}}
+        if jax.process_count() == 1 and all(getattr(a, "is_fully_replicated", True) for a in jax.tree.leaves(trees)):
+            trees = jax.device_get(trees)  # Orbax takes half as long over an array that has no sharding to record.
         progress = dataclasses.replace(progress, checksums={name: _checksum(tree) for name, tree in trees.items()})
         items = {name: self._args.StandardSave(tree) for name, tree in trees.items()}
         notes = self._args.JsonSave(dataclasses.asdict(progress))
