@@ -40,6 +40,8 @@ def start() -> None:
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+    # A CPU's programs then take their scratch memory in this thread. For others, glibc keeps no block over 64 MB.
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
     hosts.find()
     if not on_cpu():
         return
