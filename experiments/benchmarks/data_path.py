@@ -12,7 +12,6 @@ import gzip
 import json
 import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -55,7 +54,8 @@ def ready(spec: str) -> tuple[float, float, int]:
     objective, started = objective_of(PRETRAINING[0]), time.perf_counter()
     parts = [objective.prepare(Corpus(spec, "text", part=part, holdout=0.01)) for part in ("kept", "held out")]
     Plan(parts[:1], [1], 32, 0).batch(0)
-    seconds, peak = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    seconds, status = time.perf_counter() - started, Path("/proc/self/status").read_text()
+    peak = int(status.partition("VmHWM:")[2].split()[0]) / 2**20  # `getrusage` would count the parent's peak too.
     return seconds, peak, sum(int(part.sizes.sum()) for part in parts)
 
 
