@@ -1,9 +1,8 @@
-import os
 import platform
-import subprocess
-import sys
 
 import pytest
+
+from tests.support import python
 
 STEPS = """
 import resource, jax.numpy as jnp
@@ -20,6 +19,7 @@ for _ in range(6):
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Needs glibc.")
 def test_a_step_with_144_mb_of_scratch_asks_the_system_for_it_only_at_first():
-    env = os.environ | {"JAX_PLATFORMS": "cpu", "XLA_FLAGS": ""}
-    faulted = list(map(int, subprocess.check_output([sys.executable, "-c", STEPS], env=env).split()))
+    result = python("-c", STEPS, JAX_PLATFORMS="cpu")
+    assert result.returncode == 0, result.stderr
+    faulted = list(map(int, result.stdout.split()))
     assert sum(faulted[2:]) < 20e6

@@ -36,7 +36,7 @@ def cache_dir() -> Path:
 
 @functools.cache
 def start() -> None:
-    """Readies JAX, once, leaving alone whatever the user has set."""
+    """Readies JAX, once. A compilation cache that the user has set is left alone."""
     if not jax.config.jax_compilation_cache_dir:  # type: ignore[attr-defined]
         jax.config.update("jax_compilation_cache_dir", str(cache_dir() / "compiled"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
