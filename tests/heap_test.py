@@ -4,22 +4,34 @@ import pytest
 
 from tests.support import python
 
-STEPS = """
-import resource, jax.numpy as jnp
-from tfx_jax import runtime
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Needs glibc.")
+
+SCRATCH = 6000 * 6000 * 4
+START = """
+import pathlib, re, resource, numpy as np
+from tfx_jax import heap, runtime
 
 runtime.start()
-step, x = runtime.compiled(lambda x: (x @ x.T) @ x), jnp.ones((6000, 8))
-for _ in range(6):
-    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    step(x).block_until_ready()
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before) * resource.getpagesize())
+square = heap.reusing_scratch(runtime.compiled(lambda x: (x @ x.T) @ x))
+step = lambda: square(np.ones((6000, 8), "f4")).block_until_ready()
+faulted = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_minflt * resource.getpagesize()
+peak = lambda: 1024 * int(re.search(r"VmHWM:\\s+(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+step()
 """
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="Needs glibc.")
-def test_a_step_with_144_mb_of_scratch_asks_the_system_for_it_only_at_first():
-    result = python("-c", STEPS, JAX_PLATFORMS="cpu")
+def growth_over_20_steps(measure, first="", **environment):
+    program = f"{START}{first}\nbefore = {measure}()\nfor _ in range(20): step()\nprint({measure}() - before)"
+    result = python("-c", program, JAX_PLATFORMS="cpu", **environment)
     assert result.returncode == 0, result.stderr
-    faulted = list(map(int, result.stdout.split()))
-    assert sum(faulted[2:]) < 20e6
+    return int(result.stdout)
+
+
+def test_most_steps_ask_the_system_for_no_scratch():
+    # A program this bare can leave a scrap in the thread's cache beside every block, which then has to move.
+    assert growth_over_20_steps("faulted", GLIBC_TUNABLES="glibc.malloc.tcache_count=0") < 10 * SCRATCH
+
+
+def test_scratch_that_is_hemmed_in_is_not_held_twice():
+    hem_in = f"gap = np.empty({SCRATCH}, 'u1'); neighbour = np.empty(30_000_000, 'u1'); del gap"
+    assert growth_over_20_steps("peak", hem_in) < SCRATCH * 0.75

@@ -11,6 +11,7 @@ from tfx_jax.batch import Batch
 from tfx_jax.console import warn
 from tfx_jax.data.plan import Plan
 from tfx_jax.data.prefetch import prefetched
+from tfx_jax.heap import reusing_scratch
 from tfx_jax.training import interruptions
 from tfx_jax.training.clock import Clock
 from tfx_jax.training.program import Program, step_key
@@ -40,10 +41,10 @@ def train_to_end(program: Program, members: list[Member], states: list[State], t
         chunks = [_stacked(own + own[:1] * (most - len(own))) for own in batches]
         return steps, runner.place(chunks, batch_size), [sum(batch.num_tokens() for batch in own) for own in batches]
 
-    stop = None
+    stop, run = None, reusing_scratch(runner.run)
     with Clock() as clock, interruptions.deferred() as asked_to_stop:
         for steps, batches, counts in prefetched(load, dispatches(first.progress.step)):
-            state, metrics = runner.run(state, batches, key, np.int32(len(steps)))
+            state, metrics = run(state, batches, key, np.int32(len(steps)))
             tokens += np.multiply(counts, batch_size / len(rows))
             if (stop := asked_to_stop()) or steps.stop == first.next_due(steps.start):
                 metrics = jax.device_get(metrics | {"diverged": state.diverged})
