@@ -15,7 +15,7 @@ import platformdirs
 
 from tfx_jax import hosts
 from tfx_jax.errors import UserError, first_line, require
-from tfx_jax.heap import keep_freed_memory
+from tfx_jax.heap import keep_freed_memory, with_one_scratch_per_shape
 
 # Dense bfloat16 FLOP/s of one device as JAX counts them, from the makers' data sheets.
 _PEAK_FLOPS = {
@@ -110,7 +110,10 @@ def compiled(function: Callable[..., Any], **options: Any) -> Any:
     return jax.jit(function, compiler_options=compiler_options(), **options)
 
 
-jit = functools.lru_cache(64)(compiled)  # Asking again gives the same compiled function.
+@functools.lru_cache(64)
+def jit(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """For functions that are called again and again. Asking again gives the same compiled function."""
+    return with_one_scratch_per_shape(compiled(function, **options))
 
 
 @contextlib.contextmanager

@@ -153,7 +153,7 @@ class Generator:
             written, stride = 0, 1 if stepwise else new_tokens
             while written < new_tokens:
                 started, until = time.perf_counter(), min(written + stride, new_tokens)
-                samples = advance(network, static, length, variables, shared, samples, limits, seeds, until)
+                samples = advance(network, static, length, variables, shared, samples, limits, seeds, np.int32(until))
                 history, ended, reached = map(np.array, sharding.fetch((samples.history, samples.done, samples.length)))
                 quick = time.perf_counter() - started < _STREAM_SECONDS and jax.process_count() == 1
                 for end in range(written + 1, reached + 1) if stepwise else [until]:

@@ -11,7 +11,7 @@ from tfx_jax.batch import Batch
 from tfx_jax.console import warn
 from tfx_jax.data.plan import Plan
 from tfx_jax.data.prefetch import prefetched
-from tfx_jax.heap import reusing_scratch
+from tfx_jax.heap import with_one_scratch
 from tfx_jax.training import interruptions
 from tfx_jax.training.clock import Clock
 from tfx_jax.training.program import Program, step_key
@@ -41,7 +41,7 @@ def train_to_end(program: Program, members: list[Member], states: list[State], t
         chunks = [_stacked(own + own[:1] * (most - len(own))) for own in batches]
         return steps, runner.place(chunks, batch_size), [sum(batch.num_tokens() for batch in own) for own in batches]
 
-    stop, run = None, reusing_scratch(runner.run)
+    stop, run = None, with_one_scratch(runner.run)
     with Clock() as clock, interruptions.deferred() as asked_to_stop:
         for steps, batches, counts in prefetched(load, dispatches(first.progress.step)):
             state, metrics = run(state, batches, key, np.int32(len(steps)))
