@@ -48,6 +48,7 @@ def with_one_scratch(jitted: Any) -> Callable[..., Any]:
 
 
 def with_one_scratch_per_shape(jitted: Any) -> Callable[..., Any]:
+    """For many shapes. A Python number counts as a shape, so pass one that varies as NumPy's."""
     for_shapes = functools.lru_cache(lambda *shapes: with_one_scratch(jitted))
 
     def call(*arguments: Any) -> Any:
